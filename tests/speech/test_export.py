@@ -260,6 +260,26 @@ def test_plain_files_never_pass_for_a_persons_labels(root, plain, count_labels):
     assert count_labels() == accepted
 
 
+def test_plain_files_are_marked_even_where_a_full_export_had_the_same_times(
+    labeller, root, tmp_path, count_labels
+):
+    for form in ("full", "plain"):
+        folder = labeller.predict(open_corpus(root, textgrids=form)).write(tmp_path / form)
+        shutil.copy(folder / "u11.TextGrid", root)
+    with pytest.raises(InputError, match="a model's labels"):
+        count_labels()
+
+
+def test_one_tier_of_the_users_phones_is_divided_by_the_turns(labeller, root, tmp_path):
+    phones = Tier("phones", [Segment(0.3, 0.42, "s"), Segment(1.74, 1.86, "f")])
+    save(root / "talk.TextGrid", [*read_tiers(root / "talk.TextGrid").values(), phones])
+    predictions = labeller.predict(open_corpus(root, textgrids="plain"))
+    tiers = read_tiers(predictions.write(tmp_path / "out") / "talk.TextGrid")
+    for speaker, given in zip(("Ann", "Bo"), phones.segments, strict=True):
+        assert given in tiers[f"{speaker} - phones"].segments
+        assert texts(tiers[f"{speaker} - words"]) == said_by(speaker)
+
+
 def test_aligned_textgrid_finds_each_words_phones(plain):
     theirs = pytest.importorskip("aligned_textgrid")
     for name, n_speakers in (("talk", 2), ("u11", 1), ("bare", 1)):

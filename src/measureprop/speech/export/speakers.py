@@ -83,27 +83,32 @@ class LabelledRecording:
         alignment = self.recording.alignment
         return sorted({*self._pieces, *(alignment.speakers if alignment else ())} - {""})
 
+    @property
+    def has_several_speakers(self) -> bool:
+        return len(self.speakers) > 1
+
     def _get_turns(self, speaker: str) -> Segments:
         return Segments.from_rows(piece.span for piece in self._pieces.get(speaker, []))
 
     def _name_classes(self, typed: Segments) -> Segments:
         given = typed.rename(self.origin.label_map)
         given = given[given.labels != ""]
-        if self.speakers[1:]:
+        if self.has_several_speakers:
             return given
         blanks = _to_tier([s for s in self.recording.given if s.label == self.origin.pause])
         return Segments.join([given, blanks.clip(typed.find_gaps()).drop_shorter(SLIVER_SECONDS)])
 
     def _divide_labels(self) -> dict[str, Segments]:
-        """Divide the user's phones by their tiers or, if there is only one, by the turns."""
-        if self.recording.alignment and len(self.recording.alignment.speakers) > 1:
-            by_tier = self.recording.alignment.convert_speakers(self.recording.duration)
-            return {speaker: _to_tier(labelled) for speaker, labelled in by_tier.items()}
-        rest, by_turn = _to_tier(self.recording.labelled), {}
+        """Divide the user's phones by their tiers or, where those name no one, by the turns."""
+        alignment, by_tier = self.recording.alignment, {"": self.recording.labelled}
+        if alignment and any(alignment.speakers):
+            by_tier = alignment.convert_speakers(self.recording.duration)
+        rest, divided = _to_tier(by_tier.get("", [])), {}
         for speaker in self.speakers:
             is_own = self._get_turns(speaker).locate(rest.midpoints) >= 0
-            by_turn[speaker], rest = rest[is_own], rest[~is_own]
-        return by_turn | {"": rest}
+            own = Segments.join([_to_tier(by_tier.get(speaker, [])), rest[is_own]])
+            divided[speaker], rest = own.trim_overlaps(), rest[~is_own]
+        return divided | {"": rest}
 
     def _make_track(
         self, speaker: str, typed: Segments, predicted: Segments, words: Segments
@@ -129,7 +134,7 @@ class LabelledRecording:
         decoded = Segments.join(self.runs)
         spans = Segments.from_rows((run.starts[0], run.ends[-1]) for run in self.runs)
         phones, words = Segments.from_rows(aligned.phones), Segments.from_rows(aligned.words)
-        if len(self.speakers) < 2:
+        if not self.has_several_speakers:
             speaker = next(iter(self._pieces or self.speakers), "")
             typed, predicted = _to_tier(recording.labelled), overlay(decoded, phones, spans)
             return [self._make_track(speaker, typed, predicted, words)]
@@ -140,10 +145,11 @@ class LabelledRecording:
         # Where the user has labelled one of two who overlap, the other still needs phones.
         spans = Segments.join([spans, overlaps.clip(spans.find_gaps())]) if len(spans) else spans
         turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
-        turns[""] = Segments.join(turns.values()).find_gaps()
+        between_turns = Segments.join(turns.values()).find_gaps()
+        turns[""] = Segments.join([between_turns, self._get_turns("")]).merge()
         divided, tracks = self._divide_labels(), []
         for speaker, own_turns in turns.items():
-            typed = divided.get(speaker, Segments.from_rows([]))
+            typed = divided[speaker]
             own_spans = spans.clip(own_turns)
             if recording.gaps:
                 own_spans = own_spans.clip(typed.find_gaps())

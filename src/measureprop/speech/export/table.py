@@ -17,7 +17,8 @@ Columns = tuple[np.ndarray, ...]
 def list_segments(labelled: LabelledRecording) -> Iterator[Columns]:
     """Yield the columns of each speaker's rows. A person's labels take precedence."""
     recording = labelled.recording
-    unnamed = "" if labelled.speakers[1:] else recording.speaker or recording.path.parent.name
+    usual_speaker = recording.speaker or recording.path.parent.name
+    unnamed = "" if labelled.has_several_speakers else usual_speaker
     is_fully_labelled = recording.given and not recording.gaps
     for track in labelled.tracks:
         phones = track.given if is_fully_labelled else Segments.join([track.given, track.predicted])

@@ -70,19 +70,19 @@ class _TimeAxis:
         return segments.convert_times(self.convert).drop_shorter(0)
 
 
-def _choose_target(recording: Recording, prefix: str, default: str) -> str:
+def _make_prefix(labelled: LabelledRecording, speaker: str) -> str:
+    return f"{speaker} - " if speaker and labelled.has_several_speakers else ""
+
+
+def _choose_target(labelled: LabelledRecording, prefix: str) -> str:
     """Return the name of the tier that gets the phones of the speaker with this prefix."""
-    source = recording.textgrid
+    recording, source = labelled.recording, labelled.recording.textgrid
     if source and source is recording.alignment and not recording.gaps:
         return prefix + model_tiers.COMPARISON_TIER
     if not (source and source.tier_names):
-        return prefix + default
-    is_only_tier = len(source.tier_names) == 1 and not prefix
+        return prefix + labelled.origin.style.tier
+    is_only_tier = len(source.tier_names) == 1 and not labelled.has_several_speakers
     return source.tier_names[0] if is_only_tier else prefix + str(source.tier)
-
-
-def _make_prefix(labelled: LabelledRecording, speaker: str) -> str:
-    return f"{speaker} - " if speaker and labelled.speakers[1:] else ""
 
 
 def _make_full_tiers(
@@ -90,12 +90,12 @@ def _make_full_tiers(
 ) -> list[ArrayTier]:
     """Return the user's tiers with the gaps filled, and the tiers that mark the model's labels."""
     recording = labelled.recording
-    tiers = [ArrayTier.from_tier(tier) for tier in axis.grid.tiers]
+    tiers = [model_tiers.drop_unreached(ArrayTier.from_tier(tier)) for tier in axis.grid.tiers]
     # Labels from a file of another format are copied in, if the model has labelled the rest.
     copies_labels = recording.gaps and recording.textgrid is not recording.alignment
     for track in labelled.tracks:
         prefix = _make_prefix(labelled, track.speaker)
-        target = _choose_target(recording, prefix, labelled.origin.style.tier)
+        target = _choose_target(labelled, prefix)
         if copies_labels and len(track.typed):
             tiers = [tier for tier in tiers if tier.name != target or tier.has_points]
             tiers.append(ArrayTier(target, axis.place(track.typed)))
@@ -124,13 +124,14 @@ def _snap_words(words: Segments, phones: Segments) -> Segments:
 def _make_plain_tiers(labelled: LabelledRecording, axis: _TimeAxis) -> list[ArrayTier]:
     """Return each speaker's words and then their phones, with blank pauses."""
     recording, tiers = labelled.recording, []
-    has_turns = labelled.speakers[1:] and recording.pieces
+    named = {piece.speaker for piece in recording.pieces if piece.words}
+    own_words = axis.place(Segments.from_rows(p.span for p in recording.pieces if p.is_exact))
     for track in labelled.tracks:
-        if has_turns and not track.speaker:
-            continue
+        if named and "" not in named and not track.speaker:
+            continue  # As in MFA's files, the speech between the turns has no tier.
         predicted = axis.place(track.predicted)
         given = axis.place(track.given if recording.gaps else Segments.from_rows([]))
-        fixed = np.concatenate([axis.boundaries, axis.grid.span, given.starts, given.ends])
+        fixed = np.concatenate([*own_words.columns[:2], *given.columns[:2], axis.grid.span])
         predicted = predicted.convert_times(partial(model_tiers.mark_times, fixed=fixed))
         phones = Segments.join([given, predicted]).trim_overlaps()
         words = _snap_words(axis.place(track.words), phones)

@@ -27,6 +27,7 @@ SUGGESTION = "suggestion "  # the prefix of every text in the tier "label next"
 # A plain TextGrid has no tier for marks. There a model's boundaries lie 1 ns after a multiple of
 # 0.1 ms, which Praat keeps when it saves the file, and which no person or other program produces.
 TIME_MARK = 1e-9
+MIN_MARKED_SHARE = 0.001  # In a long tier, fewer times could have that form by chance.
 _Mark = tuple[tuple[float, float], str]  # an interval's rounded times, and the text of its mark
 
 
@@ -162,9 +163,13 @@ def mark_times(times: np.ndarray, fixed: np.ndarray) -> np.ndarray:
 
 
 def _has_marked_times(tier: Tier) -> bool:
-    """Return whether both ends of any interval are as `mark_times` leaves them."""
-    times = np.stack(Segments.from_rows(tier.segments).columns[:2])
-    return bool((mark_times(times, np.zeros(0)) == times).all(axis=0).any())
+    ends = Segments.from_rows(tier.segments).ends
+    return bool(np.sum(mark_times(ends, np.zeros(0)) == ends) > MIN_MARKED_SHARE * len(ends))
+
+
+def drop_unreached(tier: ArrayTier) -> ArrayTier:
+    """Empty the intervals whose labels were a model's."""
+    return tier._replace(segments=tier.segments[tier.segments.labels != UNREACHED])
 
 
 def add_tier(tiers: list[ArrayTier], name: str, segments: Segments) -> None:
@@ -185,8 +190,8 @@ def add_model_labels(
     if index < 0:
         add_tier(tiers, target, Segments.from_rows([]))
     own = tiers[index].segments
-    texts = own.map_labels(str.strip)
-    given, blanks = own[(texts != "") & (texts != UNREACHED)], own[texts == ""]
+    is_blank = own.map_labels(str.strip) == ""
+    given, blanks = own[~is_blank], own[is_blank]
     n_before = predicted.ends.searchsorted(blanks.starts, "right")
     unfilled = blanks[n_before >= predicted.starts.searchsorted(blanks.ends)]
     tiers[index] = tiers[index]._replace(segments=Segments.join([given, unfilled, predicted]))
