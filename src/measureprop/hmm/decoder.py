@@ -7,6 +7,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.ndimage import maximum_filter1d
+from scipy.optimize import minimize
 
 from measureprop.core import calibration
 from measureprop.core.posterior import Posterior, PosteriorView
@@ -34,9 +35,9 @@ PRIOR_EXPONENTS = (0.0, 0.3, 0.6, 0.9)
 # scores. The fitted weights are shrunk towards them if under 100 segments are held out.
 DEFAULT_FRAME_WEIGHTS = np.array([0, 0.4, 0.9, 0])
 FULL_WEIGHT_SEGMENTS = 100
-# For a method that scores states, the `sequence_weights` are these times one of the factors.
-STATE_WEIGHTS = np.array([0.12, 0.36])
-STATE_FACTORS = np.geomspace(0.3, 2, 25)
+# For a method that scores states, the `sequence_weights` start at these values. The bounds keep a
+# few held-out segments that are all wrong, or all right, from giving extreme confidences.
+STATE_WEIGHTS, STATE_WEIGHT_BOUNDS = np.array([0.12, 0.36]), [(0.05, 1.5), (0.1, 1.5)]
 # The settings are tuned by decoding runs of 20 to 2,000 held-out frames, which total at most about
 # 20,000 frames. If they total under 500, the defaults are kept.
 MIN_RUN_FRAMES, MAX_RUN_FRAMES = 20, 2000
@@ -282,7 +283,7 @@ def _fit_frame_weights(
 def _fit_state_weights(
     posterior: Posterior, decoder: Decoder, held_out: np.ndarray, follows: np.ndarray, n_states: int
 ) -> np.ndarray:
-    """Return the multiple of `STATE_WEIGHTS` with the least Brier score of the decoded phones.
+    """Return the `sequence_weights` that give the decoded phones the least Brier score.
 
     With few labels, a log loss would be ruled by a few gross errors, and give far too little
     confidence. Held-out frames may be single ones, so they are decoded with some context.
@@ -299,11 +300,11 @@ def _fit_state_weights(
     features = np.hstack([decoder.stack_sequence_features(one, n_states) for one in frames])
     features, is_right = features[:, rows], path == truth[rows]
 
-    def measure_brier_score(factor: float) -> float:
-        logs = calibration.combine_features(features, factor * STATE_WEIGHTS)
+    def measure_brier_score(weights: np.ndarray) -> float:
+        logs = calibration.combine_features(features, weights)
         return np.mean((np.exp(logs[np.arange(len(rows)), path]) - is_right) ** 2)
 
-    return min(STATE_FACTORS, key=measure_brier_score) * STATE_WEIGHTS
+    return minimize(measure_brier_score, STATE_WEIGHTS, bounds=STATE_WEIGHT_BOUNDS, tol=1e-5).x
 
 
 def fit_decoder(
