@@ -6,6 +6,7 @@ import mmap
 import os
 import shutil
 import tempfile
+import threading
 import weakref
 import zlib
 from collections.abc import Iterator
@@ -24,6 +25,9 @@ HIDDEN_ON_WINDOWS = ("thumbs.db", "desktop.ini")
 # See `read_entry`. Windows can't replace a mapped file, so it has no limit.
 MAX_DETACHED_BYTES = float("inf") if os.name == "nt" else 1 << 26
 _pending_removals: set[Path] = set()  # temporary paths that could not be removed yet
+# np.load parses a file's header with `ast`, which some releases of Python 3.11 and 3.12 can't run
+# in two threads at once (CPython's gh-106905).
+_load_lock = threading.Lock()
 
 
 class DamagedEntry(InputError):
@@ -62,7 +66,8 @@ def is_hidden(path: Path) -> bool:
 
 def map_array(path: Path, mode: Literal["r", "c"] = "r") -> np.ndarray:
     """Map a .npy file into memory, read-only or copy-on-write."""
-    array = np.load(path, mmap_mode=mode, allow_pickle=False)
+    with _load_lock:
+        array = np.load(path, mmap_mode=mode, allow_pickle=False)
     weakref.finalize(array.base, _retry_removals)
     return np.asarray(array)
 
@@ -186,7 +191,7 @@ def write_entry(folder: Path, kind: str, version: int) -> Iterator[Writer]:
 def _read_array(path: Path, detach: bool) -> np.ndarray:
     if not detach or path.stat().st_size > MAX_DETACHED_BYTES:
         return map_array(path)
-    array = np.load(path, allow_pickle=False)
+    array = np.array(map_array(path))
     array.flags.writeable = False  # like a mapped array, so that the same kernels serve both
     return array
 
