@@ -53,7 +53,7 @@ class WindowExtractor(FrameExtractor):
         return min(n_threads, max(1, limit // (2 * per_thread))) if limit else n_threads
 
     def _plan_windows(self, recordings: list[Recording], n_frames: dict[int, int]) -> list[Window]:
-        by_speaker = defaultdict(list)
+        by_speaker: dict[str, list[Excerpt]] = defaultdict(list)
         for index, count in n_frames.items():
             by_speaker[recordings[index].speaker] += cut_recording(index, count)
         keys = [recording.audio_key for recording in recordings]
