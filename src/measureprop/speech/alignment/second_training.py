@@ -67,14 +67,14 @@ def _collect_examples(
     codes = [lexicon.codes[segment.label] for segment in recording.given]
     spans = recording.centres.searchsorted([segment[:2] for segment in recording.given])
     said = np.column_stack([codes, spans])[~_mark_pauses(lexicon)[codes]]
-    search = aligner.build_search(recording)
+    search, middles = aligner.build_search(recording), said[:, 1:].mean(axis=1)
     for first in (path for path in search.paths if is_teaching[path.piece.frames].any()):
         refined, offset = aligner.second_search.refine(search, first), first.piece.frames.start
         for stretch in refined.find_stretches():
             canonical, spans = refined.list_phones(stretch)
             written = np.column_stack([canonical.codes, offset + spans])
-            is_near = (said[:, 2] > offset + stretch.start) & (said[:, 1] < offset + stretch.stop)
-            outcomes = find_outcomes(written, said[is_near], distances)
+            near = slice(*middles.searchsorted([offset + stretch.start, offset + stretch.stop]))
+            outcomes = find_outcomes(written, said[near], distances)
             used = is_teaching[written[:, 1:].sum(axis=1) // 2]
             if np.sum((outcomes == canonical.codes)[used]) > MIN_KEPT_SHARE * used.sum():
                 contexts = describe_contexts(canonical, lexicon)
