@@ -2,18 +2,24 @@
 
 A truly flat start only converges on many short utterances, whose ends constrain the alignment. One
 long recording needs a first guess at how pauses, sibilants, vowels and all other phones sound.
+The pauses that loudness alone reveals then keep the text in step with the audio, which matters most
+in a list of words.
 """
 
+from collections.abc import Iterator
 from functools import partial
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
+from scipy.ndimage import maximum_filter1d, median_filter, minimum_filter1d
 
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.speech.alignment.gaussians import Gaussians, expand_features, pool_by_phone
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.alignment.paths import MAX_CELLS
+from measureprop.speech.formats.loudness import MEDIAN_FILTER_FRAMES
 from measureprop.speech.formats.phones import OTHER, PAUSE, SIBILANT, VOWEL
 from measureprop.speech.recording import Piece, Recording
 
@@ -26,7 +32,9 @@ MAX_SAMPLE_FRAMES = 90_000  # The flat start uses about 15 minutes of the corpus
 # A piece is split into windows of 15 s if it lasts over 2 minutes, or has too many frames x arcs.
 MAX_WHOLE_FRAMES, MAX_WHOLE_CELLS = 12_000, MAX_CELLS // 3
 WINDOW_FRAMES = 1500
-SLACK_FRAMES = 7500  # A window's words may be spoken up to 75 s earlier or later than expected.
+# A window's words may be spoken earlier or later than expected: by 5 s, plus a quarter of the time
+# to the piece's nearer end. If the text may omit speech, the 5 s become 75 s.
+MIN_SLACK_FRAMES, SLACK_SHARE, FILLER_SLACK_FRAMES = 500, 0.25, 7500
 N_WINDOWS = 8  # at each end of a long piece
 # If the filler is allowed, it has this cost for each use and this bonus for each frame, in nats.
 FILLER_COST, FILLER_BONUS = 3.0, 2.0
@@ -34,56 +42,87 @@ MIN_PAUSE_SHARE = 0.15  # At least the quietest 15% of the frames are taken for 
 SIBILANT_SHARE = 0.1  # The 10% with the most high-frequency energy are taken for sibilants.
 VOWEL_SHARE = 0.47  # The loudest 47% of the frames outside pauses are taken for vowels.
 
+# A quiet stretch is a pause if it lasts 0.25 s. Its first and last 0.12 s may still be weak sounds.
+PAUSE_MARGIN = 12
+MAX_PAUSE_FRAMES = 30  # The rest is cut to 0.3 s, so that time runs in step with the text.
+MISPLACED_COST = 1.0  # in nats, for each frame of a phone in a pause, or of a pause elsewhere
 
-class _Utterance(NamedTuple):
-    frames: np.ndarray
-    lattice: Lattice
-    is_window: bool  # A window's lattice has spare words, so a path may start and end anywhere.
+
+class _Part(NamedTuple):
+    """A piece with shortened pauses, or a window of a long one."""
+
+    recording: Recording
+    piece: Piece  # It gives the words.
+    rows: np.ndarray  # the frames to use, counted from the recording's start
+    is_pause: np.ndarray  # whether each of them lies well within a pause
+    is_window: bool = False  # A window has spare words, so a path may start and end anywhere.
 
 
-def _needs_windows(piece: Piece, lexicon: Lexicon) -> bool:
-    if piece.n_frames <= WINDOW_FRAMES:
+def _shorten_pauses(recording: Recording) -> Iterator[_Part]:
+    """Find the pauses by their loudness, and yield each piece without the middle of long ones."""
+    loudness = recording.cepstra[:, 0]
+    is_quiet = loudness <= np.quantile(loudness, _measure_quiet_share(loudness))
+    is_pause = minimum_filter1d(median_filter(is_quiet, MEDIAN_FILTER_FRAMES), 2 * PAUSE_MARGIN + 1)
+    is_kept = ~minimum_filter1d(is_pause, MAX_PAUSE_FRAMES + 1)
+    for piece in recording.pieces:
+        rows = piece.frames.start + np.flatnonzero(is_kept[piece.frames])
+        yield _Part(recording, piece, rows, is_pause[rows])
+
+
+def _penalise_misplaced(likelihoods: np.ndarray, is_pause: np.ndarray, pause: int) -> None:
+    """Lower the phones' likelihoods within the pauses, and the pause's likelihood elsewhere.
+
+    Otherwise the pause's model learns the closures of stops, and the text slips against the audio.
+    """
+    may_be_pause = maximum_filter1d(is_pause, 2 * PAUSE_MARGIN + 1)
+    may_be_pause[: 2 * PAUSE_MARGIN] = may_be_pause[-2 * PAUSE_MARGIN :] = True
+    is_phone = np.arange(likelihoods.shape[1]) // N_STATES != pause
+    is_misplaced = np.where(is_phone, is_pause[:, None], ~may_be_pause[:, None])
+    likelihoods[is_misplaced] *= np.exp(-MISPLACED_COST)
+
+
+def _needs_windows(part: _Part, lexicon: Lexicon) -> bool:
+    n_frames = len(part.rows)
+    if n_frames <= WINDOW_FRAMES:
         return False
-    is_long = piece.n_frames > MAX_WHOLE_FRAMES
-    return is_long or piece.n_frames * len(lexicon.lattice(piece).phone) >= MAX_WHOLE_CELLS
+    is_long = n_frames > MAX_WHOLE_FRAMES
+    return is_long or n_frames * len(lexicon.lattice(part.piece).phone) >= MAX_WHOLE_CELLS
 
 
-def _split_into_windows(piece: Piece) -> list[Piece]:
+def _split_into_windows(part: _Part, min_slack: int) -> Iterator[_Part]:
     """Split a long piece into windows, each with all the words that might be spoken in it.
 
     Only the windows near the two ends are returned. Further in, a word's position in the text says
     too little about its time.
     """
-    starts = np.arange(0, piece.n_frames - WINDOW_FRAMES + 1, WINDOW_FRAMES)
+    n_frames, words = len(part.rows), part.piece.words
+    starts = np.linspace(0, n_frames - WINDOW_FRAMES, n_frames // WINDOW_FRAMES, dtype=int)
     if len(starts) > 2 * N_WINDOWS:
         starts = np.append(starts[:N_WINDOWS], starts[-N_WINDOWS:])
-    windows = []
     for start in starts.tolist():
-        reach = np.array([start - SLACK_FRAMES, start + WINDOW_FRAMES + SLACK_FRAMES])
-        first, stop = np.maximum(reach * len(piece.words) // piece.n_frames, 0)
-        frames = slice(piece.frames.start + start, piece.frames.start + start + WINDOW_FRAMES)
-        windows.append(piece._replace(frames=frames, words=piece.words[first:stop]))
-    return windows
+        slack = min_slack + int(SLACK_SHARE * min(start, n_frames - WINDOW_FRAMES - start))
+        reach = np.array([start - slack, start + WINDOW_FRAMES + slack])
+        first, stop = np.maximum(reach * len(words) // n_frames, 0)
+        piece = part.piece._replace(words=words[first:stop])
+        window = slice(start, start + WINDOW_FRAMES)
+        yield _Part(part.recording, piece, part.rows[window], part.is_pause[window], is_window=True)
 
 
 def _sample_utterances(
     corpus: list[Recording], lexicon: Lexicon, allows_filler: bool
-) -> list[_Utterance]:
+) -> list[tuple[_Part, Lattice]]:
     """Sample pieces, or windows of the long ones, evenly from the corpus."""
-    parts = [
-        (recording, part, part is not piece)
-        for recording in corpus
-        for piece in recording.pieces
-        for part in (_split_into_windows(piece) if _needs_windows(piece, lexicon) else [piece])
-        if part.n_frames
-    ]
-    n_frames = sum(part.n_frames for _, part, _ in parts)
+    slack = FILLER_SLACK_FRAMES if allows_filler else MIN_SLACK_FRAMES
+    parts: list[_Part] = []
+    for part in chain.from_iterable(map(_shorten_pauses, corpus)):
+        if len(part.rows):
+            parts += _split_into_windows(part, slack) if _needs_windows(part, lexicon) else [part]
     utterances = []
-    for recording, part, is_window in parts[:: n_frames // MAX_SAMPLE_FRAMES + 1]:
-        cost = FILLER_COST if allows_filler and not is_window else None
-        lattice = lexicon.lattice(part, outer_filler_cost=cost)
-        if part.n_frames * len(lattice.phone) < MAX_WHOLE_CELLS:
-            utterances.append(_Utterance(recording.cepstra[part.frames], lattice, is_window))
+    for part in parts[:: sum(len(part.rows) for part in parts) // MAX_SAMPLE_FRAMES + 1]:
+        cost = FILLER_COST if allows_filler and not part.is_window else None
+        lattice = lexicon.lattice(part.piece, outer_filler_cost=cost)
+        if len(part.rows) * len(lattice.phone) < MAX_WHOLE_CELLS:
+            utterances.append((part, lattice))
     return utterances
 
 
@@ -127,19 +166,25 @@ def flat_start(
     utterances = _sample_utterances(corpus, lexicon, allows_filler)
     if not utterances:
         return None
-    guess = _guess_statistics(np.vstack([u.frames for u in utterances]), lexicon.broad_classes)
+    sample = np.vstack([part.recording.cepstra[part.rows] for part, _ in utterances])
+    guess = _guess_statistics(sample, lexicon.broad_classes)
     gaussians = Gaussians.fit(labelled + 100 * guess, VARIANCE_PSEUDO_COUNT)
     prior = labelled + GUESS_PSEUDO_COUNT * guess
 
-    def run_e_step(gaussians: Gaussians, scale: float, utterance: _Utterance) -> np.ndarray:
-        frames, lattice, is_window = utterance
+    def run_e_step(
+        gaussians: Gaussians, scale: float, utterance: tuple[_Part, Lattice]
+    ) -> np.ndarray:
+        (recording, _, rows, is_pause, is_window), lattice = utterance
+        frames = recording.cepstra[rows]
         likelihoods = np.exp(scale * np.maximum(gaussians.log_likelihoods(frames), -100))
+        _penalise_misplaced(likelihoods, is_pause, lexicon.pause)
         # The filler's likelihood is the mean over all states.
         filler = likelihoods.mean(axis=1, keepdims=True).repeat(N_STATES, axis=1)
         filler *= np.exp(scale * FILLER_BONUS * allows_filler)
         bins = N_STATES * lattice.phone[:, None] + np.arange(N_STATES)
         likelihoods = np.hstack([likelihoods, filler]).astype(np.float32)
         posteriors = forward_backward(lattice, likelihoods, self_loop, bins, is_window)
+        posteriors[recording.mark_overlaps()[rows]] = 0
         sums = np.zeros_like(labelled)
         sums[: posteriors.shape[1]] = posteriors[:, : len(sums)].T @ expand_features(frames)
         return sums

@@ -17,7 +17,7 @@ from measureprop.speech.formats.letters import (
     is_silent,
     name_letter,
 )
-from measureprop.speech.formats.phones import PAUSE, classify_phone, strip_stress_and_tone
+from measureprop.speech.formats.phones import PAUSE, VOWEL, classify_phone, strip_stress_and_tone
 from measureprop.speech.formats.words import NOTE, is_spelled_out, is_spoken_sign, normalise_word
 from measureprop.speech.recording import Piece
 
@@ -25,11 +25,19 @@ MAX_G2P_EXAMPLES = 8000  # G2P is trained on a sample of about this many diction
 # A cost is a negative log weight in the lattice, in nats.
 PAUSE_COST = 4.0  # for a pause between two words
 PHONETIC_PAUSE_COST = 8.0  # It is higher between phones, since most gaps there lie within a word.
+ONSET_PAUSE_COST = 12.0  # It is higher still between a consonant and the vowel after it.
+LINE_PAUSE_COST, IN_LINE_PAUSE_COST = 0.0, 16.0  # between and within the lines of a list in phones
 SKIP_COST = 30.0  # for leaving out a word
 # G2P competes with the dictionary in two cases, at these costs: for a word that can be read as a
 # compound of entries, and for a clitic such as 's.
 GUESS_COST, CLITIC_COST = 4.0, 0.5
 _NODE_COLUMNS = np.array([1, 1, 0, 0])  # Adding a multiple of this to arcs renumbers their nodes.
+
+
+class LineStart(str):
+    """A phone that begins a word, in a text that has the phones of one word on each line."""
+
+    __slots__ = ()
 
 
 class Pronunciation(NamedTuple):
@@ -300,6 +308,15 @@ class Lexicon:
         arcs = (self.pronunciation(word) or _pronounce_as_phone(self.filler)).arcs
         return np.vstack([(0, arcs[-1, 1], EPSILON, -skip_cost), arcs])
 
+    def _pause_cost(self, before: str, after: str, is_list: bool) -> float:
+        """Return the cost of a pause between two words, or between two phones of a text."""
+        if not self.is_phonetic:
+            return PAUSE_COST
+        if is_list:
+            return LINE_PAUSE_COST if isinstance(after, LineStart) else IN_LINE_PAUSE_COST
+        is_onset = classify_phone(before) != VOWEL and classify_phone(after) == VOWEL
+        return ONSET_PAUSE_COST if is_onset else PHONETIC_PAUSE_COST
+
     def lattice(
         self,
         piece: Piece,
@@ -317,11 +334,11 @@ class Lexicon:
         word_arcs = [self._word_arcs(word, skip_cost) for word in words]
         if piece.is_exact:
             return _build_lattice(word_arcs, list(range(len(words))))
-        cost = PHONETIC_PAUSE_COST if self.is_phonetic else PAUSE_COST
+        is_list = any(isinstance(word, LineStart) for word in words)
         text_marks_pauses = self.is_phonetic and self.phones[self.pause] in words
-        between = [] if text_marks_pauses else [_optional_arcs(self.pause, cost)]
-        if inner_filler_cost is not None:
-            between.append(_optional_arcs(self.filler, inner_filler_cost))
+        fillers = (
+            [] if inner_filler_cost is None else [_optional_arcs(self.filler, inner_filler_cost)]
+        )
         before = after = _optional_arcs(self.pause, 0)
         if not words:
             return _build_lattice([before], [-1])
@@ -335,7 +352,10 @@ class Lexicon:
             after = np.vstack([arcs, after + 2 * _NODE_COLUMNS])
         parts, indices = [before], [-1]
         for index, block in enumerate(word_arcs):
-            gap_arcs = between if index else []
+            gap_arcs = fillers if index else []
+            if index and not text_marks_pauses:
+                cost = self._pause_cost(words[index - 1], words[index], is_list)
+                gap_arcs = [_optional_arcs(self.pause, cost), *fillers]
             parts += [*gap_arcs, block]
             indices += [-1] * len(gap_arcs) + [index]
         return _build_lattice([*parts, after], [*indices, -1])

@@ -6,7 +6,6 @@ import numpy as np
 from sklearn.linear_model import LogisticRegression
 
 from measureprop.hmm.lattice import N_STATES
-from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
 from measureprop.speech.alignment.boundaries import fit_boundaries
@@ -34,6 +33,9 @@ MIN_LABELLED_SHARE = 0.15  # Labelled frames are weighted so as to make up at le
 MIN_UNLABELLED_SHARE = 0.1  # A recording that is 90% labelled is not aligned in training.
 N_VITERBI_ROUNDS = 2
 MAX_HELD_OUT_SHARE = 1 / 8  # `_realign` leaves at most this share of all frames out at a time.
+# A longer recording is dealt into folds a second at a time. Whole passages would often hold all
+# examples of a phone, since a word list has similar words side by side.
+STRIPE_FRAMES = 100
 MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, the default confidence weights stay.
 
 
@@ -142,12 +144,17 @@ class _ViterbiTraining:
         max_block = max(int(MAX_HELD_OUT_SHARE * sum(map(len, states))), 1)
 
         def align(index: int) -> tuple[np.ndarray, Mismatch]:
-            recording, scores = self.transcribed[index], []
-            for block in row_blocks(len(recording.cepstra), max_block):
-                frames = recording.cepstra[block]
-                others = total - accumulate_statistics(frames, states[index][block], self.n_states)
-                scores.append(self._fit(others).log_likelihoods(frames))
-            search = RecordingSearch(recording, self.lexicon, np.vstack(scores), self.self_loop)
+            recording = self.transcribed[index]
+            n_frames = len(recording.cepstra)
+            n_folds = -(-n_frames // max_block)
+            folds = np.arange(n_frames) // min(STRIPE_FRAMES, max_block) % n_folds
+            scores = np.empty((n_frames, self.n_states), np.float32)
+            for fold in range(n_folds):
+                rows = folds == fold
+                frames = recording.cepstra[rows]
+                others = total - accumulate_statistics(frames, states[index][rows], self.n_states)
+                scores[rows] = self._fit(others).log_likelihoods(frames)
+            search = RecordingSearch(recording, self.lexicon, scores, self.self_loop)
             return self._aligned_states(search), doubts.measure_mismatch(search)
 
         return map_in_parallel(align, range(len(states)), self.n_threads)

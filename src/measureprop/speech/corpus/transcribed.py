@@ -12,7 +12,7 @@ from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import CorpusText
 from measureprop.speech.alignment.doubts import MAX_DOUBT, Doubt
-from measureprop.speech.alignment.lexicon import Lexicon
+from measureprop.speech.alignment.lexicon import Lexicon, LineStart
 from measureprop.speech.alignment.spelling import choose_letters, explain_letters, make_vocabulary
 from measureprop.speech.corpus.frames import FrameStore
 from measureprop.speech.corpus.output import speech_origin
@@ -33,6 +33,7 @@ from measureprop.utils.text import escape_name, join_names, to_nfc
 MAX_FOREIGN_SHARE = 0.25
 MIN_FOREIGN_SHARE_TO_WARN = 0.05
 MIN_PHONES_TO_COMPARE = 100  # A smaller sample may lack a common phone by chance.
+MIN_LINE_PHONES, MAX_LINE_PHONES = 1.5, 12  # Lines of this mean length are taken for single words.
 logger = logging.getLogger(__name__)
 
 
@@ -140,6 +141,18 @@ class _Texts:
     def _to_classes(self, phones: list[str]) -> list[str]:
         return [self.class_of[phone] for phone in phones if self.class_of[phone]]
 
+    def _split_phones(self, passage: Passage) -> list[str]:
+        """Return a text's phones. If it has a word on each line, the first of each is marked."""
+        lines = [self._to_classes(line.split()) for line in to_nfc(passage.text).splitlines()]
+        lines = list(filter(None, lines))
+        mean_length = sum(map(len, lines)) / max(len(lines), 1)
+        mark = (
+            LineStart
+            if len(lines) > 1 and MIN_LINE_PHONES < mean_length <= MAX_LINE_PHONES
+            else str
+        )
+        return [phone for first, *others in lines for phone in (mark(first), *others)]
+
     def check_phones(self, min_count: int) -> None:
         """Raise or warn if the transcripts and the labels use different sets of phones.
 
@@ -165,7 +178,7 @@ class _Texts:
         pieces = []
         for passage in self.passages.get(recording.name, []):
             words, span = self._split(passage), _find_span(passage, recording)
-            words = self._to_classes(words) if self._is_phonetic else words
+            words = self._split_phones(passage) if self._is_phonetic else words
             if words and span[1] > span[0]:
                 is_exact = passage.is_word and (self._is_phonetic or len(passage.text.split()) == 1)
                 frames = recording.frames_in(span)

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from functools import cache
 
 PAUSE_NAME = re.compile(r"\W*(sil|silence|sp|pau|pause|h#|<p:?>|<eps>|#|_)\W*", re.IGNORECASE)
 PAUSE, SIBILANT, VOWEL, OTHER = range(4)  # the broad phonetic classes
@@ -42,6 +43,7 @@ def strip_stress_and_tone(phone: str) -> str:
     return _STRESS_AND_TONE.sub("", unicodedata.normalize("NFD", phone)) or phone
 
 
+@cache
 def classify_phone(phone: str) -> int:
     """Infer the broad class of a phone, other than a pause, from its name."""
     base = strip_stress_and_tone(phone)

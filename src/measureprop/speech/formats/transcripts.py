@@ -83,7 +83,7 @@ def parse_plain_transcript(content: str, audio: Path) -> Passage:
     spans = [(int(match[1]), int(match[2])) for match in matches]
     if len(matches) == len(lines) and _are_sample_numbers(spans, audio):
         lines = [line[match.end() :] for line, match in zip(lines, matches, strict=True)]
-    return Passage(" ".join(lines))
+    return Passage("\n".join(lines))
 
 
 def extract_passages(tiers: list[Tier], wanted: Sequence[str] = ()) -> list[Passage]:
