@@ -61,6 +61,7 @@ STUDIES = {
     "thresholds": "thresholds thresholds_digits",
     "kernels": "kernels kernels_all_images",
     "phones": "phones phones:segment_error_rate",
+    "probe_graph": "probe_graph",
     "timit_phones": "timit_phones timit_phones:segment_error_rate",
 }
 NAMES = (*DEFAULT_NAMES, *LONG_NAMES, *STUDIES)

@@ -33,6 +33,8 @@ COMMAND_DESCRIPTIONS = {
     "graph.one_sided": "Multiplies the weight of an edge whose ends are not mutual neighbours. It "
     "is 1, as in the paper, for speech, for the kernel machines and with `tune=paper`.",
     "graph.temporal_weight": "The weight of an edge between consecutive frames of an utterance.",
+    "graph.discriminant_axes": "If above 0, project the scaled rows on at most this many axes that "
+    "best separate the labelled classes. Each fold learns its own.",
     "method.prior": "A list of class probabilities, or the `_target_` of a classifier that gives "
     "each row its own. By default it is uniform.",
     "method.random_state": "Seeds the method's own random choices.",
