@@ -30,7 +30,7 @@ KINDS = {
     "aligner": "lexicon gaussians stay boundaries confidence_weights typical_ratio typical_deficit "
     "second_search",
     "blend": "members weights offsets",
-    "boundaries": "phones detector durations offsets prior_std",
+    "boundaries": "phones detector durations offsets exponent prior_std",
     "boundary_detector": "network phone_coordinates probe",
     "calibrated": "source calibration",
     "calibration": "weights log_prior",

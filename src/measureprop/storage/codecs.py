@@ -217,7 +217,9 @@ CODECS = {
     "second_search": attribute_codec(SecondSearch, "probe departures"),
     "departures": attribute_codec(Departures, "logits keys weights"),
     "folded_probe": attribute_codec(FoldedProbe, "features probe"),
-    "boundaries": attribute_codec(BoundaryModel, "phones detector durations offsets prior_std"),
+    "boundaries": attribute_codec(
+        BoundaryModel, "phones detector durations offsets exponent prior_std"
+    ),
     "retimer": attribute_codec(Retimer, boundaries="model"),
     "boundary_detector": attribute_codec(Detector, "network phone_coordinates probe"),
     "gaussians": attribute_codec(Gaussians, "means variances"),

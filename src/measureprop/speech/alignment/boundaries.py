@@ -29,10 +29,10 @@ from measureprop.speech.recording import Piece, Recording
 # for the cepstra's scores alone, and the others for their sum with those of an encoder's probe.
 ACOUSTIC_SCALE, SHARED_ACOUSTIC_SCALE, PROBE_SCALE = 0.1, 0.05, 0.03
 CANDIDATE_OFFSETS = np.arange(-24, 25, 2)  # in steps: every 5 ms, up to 60 ms from the rough time
-# A candidate's weight is the detector's output squared or, without a detector, the spectral change
-# cubed, times a Gaussian around the rough time with this standard deviation in seconds.
-DETECTOR_EXPONENT, DETECTOR_STD = 2, 0.02
-CHANGE_EXPONENT, CHANGE_STD = 3, 0.012
+EVIDENCE_EXPONENT = 3  # It sharpens the peaks of the detector's output, or of spectral change.
+# A candidate is also weighted by a Gaussian around the rough time. Its standard deviation, in
+# seconds, is smaller without a detector, because not every spectral change is a boundary.
+DETECTOR_STD, CHANGE_STD = 0.025, 0.012
 DURATION_EXPONENT = 0.5  # It weakens the durations' say against the detector's.
 # A phone's mean log duration is smoothed with 3 average phones, and its variance with 10.
 MEAN_PSEUDO_COUNT, VARIANCE_PSEUDO_COUNT = 3, 10
@@ -127,6 +127,7 @@ class BoundaryModel:
     detector: Detector | None = None  # If None, boundaries move towards spectral change.
     durations: np.ndarray | None = None  # If None, each boundary moves independently.
     offsets: np.ndarray  # of the candidates from a rough time, in steps. If empty, nothing moves.
+    exponent: float
     prior_std: float
 
     def without_refinement(self) -> Self:
@@ -143,6 +144,7 @@ def fit_boundaries(corpus: list[Recording], lexicon: Lexicon, seed: int) -> Boun
         detector=detector,
         durations=_fit_durations(corpus, lexicon) if detector else None,
         offsets=CANDIDATE_OFFSETS,
+        exponent=EVIDENCE_EXPONENT,
         prior_std=DETECTOR_STD if detector else CHANGE_STD,
     )
 
@@ -160,15 +162,13 @@ class BoundaryPlacer:
         return Acoustics(self.recording, self.model.detector and self.model.detector.probe)
 
     def _weigh_by_sound(self, steps: np.ndarray, phones: np.ndarray) -> np.ndarray:
-        weights, sides = np.empty(steps.shape), np.column_stack([phones[:-1], phones[1:]])
+        evidence, sides = np.empty(steps.shape), np.column_stack([phones[:-1], phones[1:]])
         for block in row_blocks(len(steps), 64):
-            if self.model.detector:
-                detected = self.model.detector.detect(self._acoustics, steps[block], sides[block])
-                weights[block] = detected**DETECTOR_EXPONENT + 1e-12
+            if detector := self.model.detector:
+                evidence[block] = detector.detect(self._acoustics, steps[block], sides[block])
             else:
-                change = self._acoustics.measure_change(steps[block])
-                weights[block] = (1 + change) ** CHANGE_EXPONENT
-        return weights
+                evidence[block] = 1 + self._acoustics.measure_change(steps[block])
+        return evidence**self.model.exponent + 1e-12
 
     def refine(self, phones: np.ndarray, times: np.ndarray, span: Span) -> list[float]:
         """Return the boundaries between the phones that fill a span, given their rough `times`."""

@@ -91,7 +91,7 @@ def _upgrade_detector(network: Network | None) -> BoundaryModel:
     """
     detector = network and Detector(network, phone_coordinates=np.zeros((1, 0)))
     offsets = np.arange(-12, 13) if detector else np.zeros(0, int)
-    return BoundaryModel(phones=[], detector=detector, offsets=offsets, prior_std=0.012)
+    return BoundaryModel(phones=[], detector=detector, offsets=offsets, exponent=2, prior_std=0.012)
 
 
 def build_from_any_version(kind: str, parts: Parts) -> Any:
