@@ -82,7 +82,7 @@ ENCODERS = {
     "table": "columns encoded_columns texts text_encoding",
     "column": "name kind unit date_order median filled_share categories other_category n_features",
     "tfidf": "terms weights components",
-    "speech": "projection style phones pause is_phonetic",
+    "speech": "projection style phones pause is_phonetic fills_silence",
 }
 # Between them, these released models hold most of the kinds.
 RELEASED = [

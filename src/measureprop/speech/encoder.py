@@ -51,6 +51,7 @@ class SpeechEncoder:
     phones: list[str] | None = None
     pause: str | None = None  # the class of pauses
     is_phonetic: bool = False  # whether the transcripts held phones instead of words
+    fills_silence: bool = True  # whether the aligner's MFCCs have noise in place of digital silence
 
     def fit_transform(self, source: Source | Dataset, context: Context) -> Dataset:
         assert isinstance(source, SpeechSource)  # Only such a source gets the speech workflow.
@@ -98,8 +99,10 @@ class SpeechEncoder:
                 corpus, corpus.protocol, extractor, style, is_training=is_training
             )
         if corpus.has_transcripts or (corpus.dictionary and is_training):
+            store = speech_origin(dataset).store  # The aligner has MFCCs, whatever the method uses.
+            store.add_cepstra(context.n_threads, fills_silence=self.fills_silence)
             dataset = add_transcripts(
-                dataset, corpus, context, self.phones, self.pause, is_training=is_training
+                dataset, corpus, self.phones, self.pause, is_training=is_training
             )
         details = dataset.origin.details | corpus.details
         return dataset.with_origin(title=corpus.title, caveat=corpus.caveat, details=details)

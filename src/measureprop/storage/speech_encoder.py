@@ -21,6 +21,7 @@ def encode_speech_encoder(encoder: SpeechEncoder) -> dict[str, Any]:
         parts["style"] = STYLE.split(encoder.style)
     if encoder.phones is not None:
         parts.update(phones=encoder.phones, pause=encoder.pause, is_phonetic=encoder.is_phonetic)
+        parts.update(fills_silence=encoder.fills_silence)
     return parts
 
 
@@ -32,4 +33,5 @@ def decode_speech_encoder(parts: dict[str, Any], features: Features) -> SpeechEn
         phones=parts.get("phones"),
         pause=parts.get("pause"),
         is_phonetic=parts.get("is_phonetic", False),
+        fills_silence=parts.get("fills_silence", False),
     )

@@ -26,6 +26,7 @@ from measureprop.speech.corpus.files import report_faults
 from measureprop.speech.formats.audio import LOSSY_SUFFIXES, OGG_SUFFIXES, read_duration, resample
 from measureprop.speech.formats.loudness import Loudness, compute_frame_decibels
 from measureprop.speech.formats.segments import Segment
+from measureprop.speech.formats.silence import FilledMfcc
 from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError
 
@@ -63,11 +64,12 @@ class FrameStore:
         decibels = self.cache.get("loudness", [recording.audio_key, rate], build).arrays["decibels"]
         return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
-    def add_cepstra(self, n_threads: int) -> None:
+    def add_cepstra(self, n_threads: int, *, fills_silence: bool = True) -> None:
         """Give each recording the MFCCs that the aligner works on, unless it has them."""
         if len(self.recordings[0].cepstra):
             return
-        recipe = Mfcc(sample_rate=self.features.sample_rate, deltas=2, context=0)
+        kind = FilledMfcc if fills_silence else Mfcc
+        recipe = kind(sample_rate=self.features.sample_rate, deltas=2, context=0)
         extractor = FrameExtractor(Features(recipe), Context(self.cache, n_threads=n_threads))
         cepstra = extractor.load(self.recordings).frames
         for recording in self.recordings:

@@ -7,7 +7,6 @@ from dataclasses import replace
 import numpy as np
 
 from measureprop.core.dataset import Dataset
-from measureprop.features.loading import Context
 from measureprop.runtime.storage import digest
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import CorpusText
@@ -194,7 +193,6 @@ class _Texts:
 def add_transcripts(
     dataset: Dataset,
     corpus: ParsedCorpus,
-    context: Context,
     model_phones: list[str] | None,
     model_pause: str | None,
     *,
@@ -215,7 +213,6 @@ def add_transcripts(
     # Short texts for a saved model need no check, as transcripts.csv lists the phones it lacks.
     texts.check_phones(min_count=MIN_PHONES_TO_COMPARE if model_phones else 0)
 
-    store.add_cepstra(context.n_threads)  # The aligner has these, whatever the method uses.
     unusable = [
         Doubt(escape_name(name), 0, 0, error, doubts.UNREADABLE, MAX_DOUBT)
         for name, error in corpus.transcript_errors.items()
