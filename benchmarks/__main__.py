@@ -46,6 +46,7 @@ LONG_NAMES = (
     "pauses",
     "alignment",
     "transcripts",
+    "voxangeles",
     "paging",
     "pipeline",
     "giant",

@@ -1,7 +1,7 @@
 """Corpora with transcripts for the benchmarks, and scoring alignments against their labels."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from itertools import groupby
 from pathlib import Path
 from typing import NamedTuple
@@ -39,6 +39,13 @@ def cmudict() -> Path:
     return Path(sphinx.get_model_path("en-us/cmudict-en-us.dict"))
 
 
+def merge_repeats(segments: Iterable[Segment]) -> list[Segment]:
+    """Join neighbours that have the same label. Blank ones are named `sil`."""
+    runs = groupby(segments, key=lambda segment: segment.label.strip() or "sil")
+    members = [(name, list(own)) for name, own in runs]
+    return [Segment(own[0].start, own[-1].end, name) for name, own in members]
+
+
 def fold_phones(segments: Iterable[Segment]) -> list[Segment]:
     """Fold to TIMIT's 39 phones. A closure joins its stop, and `q` and `epi` join a neighbour."""
     segments = list(segments)
@@ -54,9 +61,7 @@ def fold_phones(segments: Iterable[Segment]) -> list[Segment]:
         else:
             of_48 = FOLD_61_TO_48.get(name, name)
             names[i] = FOLD_48_TO_39.get(of_48, of_48)
-    runs = groupby(zip(names, segments, strict=True), key=lambda pair: pair[0])
-    members = [(name, [segment for _, segment in pairs]) for name, pairs in runs]
-    return [Segment(own[0].start, own[-1].end, name) for name, own in members]
+    return merge_repeats(s._replace(label=name) for s, name in zip(segments, names, strict=True))
 
 
 def read_utterances(root: Path) -> list[Utterance]:
@@ -108,11 +113,14 @@ def exported_phones(path: Path) -> list[Segment]:
     return next((tier.segments for tier in tiers if tier.name == "phones"), [])
 
 
-def score_alignments(pairs: Iterable[tuple[list[Segment], list[Segment]]]) -> list[float]:
+def score_alignments(
+    pairs: Iterable[tuple[list[Segment], list[Segment]]],
+    fold: Callable[[list[Segment]], list[Segment]] = fold_phones,
+) -> list[float]:
     """Compute the `COLUMNS` from true and aligned phones. Onsets are paired by edit distance."""
     are_right, n_edits, n_phones, errors = [], 0, 0, []
     for truth, unfolded in pairs:
-        found = fold_phones(unfolded)
+        found = fold(unfolded)
         centres = np.arange(0.0125, truth[-1].end - 0.0125, 0.01)
         codes = {label: code for code, label in enumerate({s.label for s in truth})}
         are_right.append(label_frames(found, centres, codes) == label_frames(truth, centres, codes))

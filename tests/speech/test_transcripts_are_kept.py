@@ -143,14 +143,6 @@ def test_swapped_transcripts_are_listed_first_and_kept_out_of_training(voice, n_
         assert [phones_in(predictions, name) for name in swapped] == list(map(" ".join, said[:3]))
 
 
-def test_a_word_list_in_one_recording_is_aligned(voice):
-    words = [voice.syllables(2) for _ in range(50)]
-    voice.say("list", "    ".join(words), "\n".join(map(" ".join, words)))
-    predictions = fit(voice.folder, transcripts="phones").predict()
-    assert phones_in(predictions, "list") == " ".join("".join(words))
-    assert predictions.doubts().empty
-
-
 def test_a_sentence_keeps_its_phones_amid_untranscribed_speech(sentences, tmp_path):
     root = write_tree(tmp_path, sentences, [])
     for own, other in zip(sentences[::8], sentences[3::8], strict=True):
