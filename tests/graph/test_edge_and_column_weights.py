@@ -69,3 +69,5 @@ def test_a_class_that_is_hardly_ever_predicted_gets_a_note(n_rare, is_noted):
     posterior = TablePosterior(dataset.classes, np.eye(3)[best], np.asarray, np.ones(930, bool))
     notes = " ".join(note_prediction_problems(posterior, dataset, y))
     assert ("class 2 (0.3% of" in notes and "class_proportions" in notes) == is_noted == bool(notes)
+    notes = " ".join(note_prediction_problems(posterior, dataset, y, takes_proportions=False))
+    assert "class_proportions" not in notes and bool(notes) == is_noted

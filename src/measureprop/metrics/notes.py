@@ -74,8 +74,13 @@ def note_unreached_rows(posterior: Posterior) -> list[str]:
     ]
 
 
-def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarray) -> list[str]:
-    """Note the problems that show without test rows, such as a class that dominates the rest."""
+def note_prediction_problems(
+    posterior: Posterior, dataset: Dataset, y: np.ndarray, *, takes_proportions: bool = True
+) -> list[str]:
+    """Note the problems that show without test rows, such as a class that dominates the rest.
+
+    The notes advise `class_proportions` only if the method `takes_proportions`.
+    """
     notes = note_unreached_rows(posterior)
     rows = np.flatnonzero((y < 0) & posterior.reached)
     if not len(rows):
@@ -86,19 +91,23 @@ def note_prediction_problems(posterior: Posterior, dataset: Dataset, y: np.ndarr
     largest = counts.argmax()
     share, label_share = counts[largest] / counts.sum(), np.mean(y[y >= 0] == largest)
     if share >= MIN_DOMINANT_SHARE and 1 - share < MAX_REMAINDER_RATIO * (1 - label_share):
+        shares = f", or give their shares in {setting('method.class_proportions')}"
         notes.append(
             f"The class {escape_name(str(dataset.classes[largest]))} took {share:.0%} of the "
             f"unlabelled rows, but has {label_share:.0%} of the labels. If that is too many, label "
-            f"more of the others, or give their shares in {setting('method.class_proportions')}."
+            f"more of the others{shares if takes_proportions else ''}."
         )
         return notes
-    return notes + _note_collapsed_classes(counts, np.bincount(y[y >= 0]), dataset.classes)
+    advice = "label more of it"
+    if takes_proportions:
+        advice = f"set {setting('method.class_proportions', 'labels')}, or give the true shares"
+    return notes + _note_collapsed_classes(counts, np.bincount(y[y >= 0]), dataset.classes, advice)
 
 
 def _note_collapsed_classes(
-    predicted: np.ndarray, given: np.ndarray, classes: np.ndarray
+    predicted: np.ndarray, given: np.ndarray, classes: np.ndarray, advice: str
 ) -> list[str]:
-    """Note the classes that get far fewer rows than labels. Both arguments count by class."""
+    """Note the classes that get far fewer rows than labels. The first two count by class."""
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
     label_share = given / given.sum()
     is_unlikely = bdtrc(given - 1, given.sum(), shares) < COLLAPSE_SIGNIFICANCE / len(given)
@@ -115,5 +124,5 @@ def _note_collapsed_classes(
     ]
     return [
         f"Nearly no rows went to the class {join_names(described)}. Unless it is that rare, it has "
-        f"collapsed: set {setting('method.class_proportions', 'labels')}, or give the true shares."
+        f"collapsed: {advice}."
     ]

@@ -233,7 +233,8 @@ class Workflow(ABC, Generic[Output]):
         report.note_weaknesses(fitted.uses_unlabelled_rows)
         if dataset.origin.exports:
             posterior = output.calibrate(dataset, fitted.posterior_)
-            report.notes += note_prediction_problems(posterior, dataset, y)
+            takes = "class_proportions" in self.estimator.get_params(deep=False)
+            report.notes += note_prediction_problems(posterior, dataset, y, takes_proportions=takes)
 
     def complete_output(self, output: Output, task: Task) -> Output:
         """Add the parts of the output stage that only new data needs."""
