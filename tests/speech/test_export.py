@@ -304,6 +304,17 @@ def test_praat_reads_plain_files_and_saves_them_with_their_marks(root, plain, co
         count_labels()
 
 
+def test_a_rare_quiet_phone_does_not_become_the_class_of_pauses(tmp_path, context):
+    voice = Voice(tmp_path)
+    for number in range(4):
+        voice.say(f"u{number}", "  fa  si  ", "")
+        phones = [Segment(0.36, 0.6, "a"), Segment(0.84, 1.08, "i")]
+        closure = [Segment(0.6, 0.84, "t")] * (number == 0)
+        save(tmp_path / f"u{number}.TextGrid", [Tier("phones", phones + closure)])
+    dataset = encode(read_corpus(tmp_path, transcripts="none"), context)
+    assert (dataset.origin.pause, dataset.classes.tolist()) == ("sil", ["a", "i", "sil", "t"])
+
+
 def test_an_unknown_form_of_textgrids_is_refused():
     with pytest.raises(InputError, match=r"textgrids.*plain"):
         Corpus(root=".", textgrids="mfa")

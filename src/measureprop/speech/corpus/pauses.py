@@ -82,7 +82,7 @@ class Pauses:
     def _find_exported_pauses(self, recording: Recording) -> dict[str, float]:
         """Return the seconds of each spelling of a pause that a model wrote in the label file."""
         written = recording.alignment.model_seconds if recording.alignment else {}
-        own = {"", self.name, *self._pause_labels}
+        own = {"", *self._pause_labels, *map(self._rename, self._pause_labels)}
         return {
             text: written[text] for text in written if text in own or PAUSE_NAME.fullmatch(text)
         }
@@ -118,7 +118,12 @@ class Pauses:
             for s in recording.labelled:
                 measured[s.label].append((s.end - s.start, loudness.is_quiet(s)))
         minima = (MIN_MEAN_PAUSE_SECONDS, MIN_QUIET_SHARE)
-        return {label for label, own in measured.items() if (np.mean(own, axis=0) >= minima).all()}
+        quiet = {label for label, own in measured.items() if (np.mean(own, axis=0) >= minima).all()}
+        # A rare stop with a long closure is quiet too, but holds little of the corpus's silence.
+        seconds = total_seconds(s for r in recordings for s in r.labelled if s.label in quiet)
+        others = sum(sum(self._find_exported_pauses(r).values()) for r in recordings)
+        others += sum(map(total_seconds, self.quiet_blanks.values()))
+        return quiet if seconds > MIN_LABELLED_SHARE * others else set()
 
     def _sum_seconds_by_label(self, recordings: list[Recording]) -> dict[str, float]:
         seconds: dict[str, float] = defaultdict(float)
