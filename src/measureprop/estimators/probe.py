@@ -158,12 +158,11 @@ class ProbePropagation(GraphClassifier):
 
     Examples
     --------
-    >>> from sklearn.datasets import load_digits
-    >>> X, truth = load_digits(return_X_y=True)
-    >>> y = truth.copy()
-    >>> y[100:] = -1
-    >>> bool((ProbePropagation().fit(X, y).transduction_ == truth).mean() > 0.8)
-    True
+    >>> frames = np.repeat([[0.0], [0.1], [1.0], [0.9], [0.1], [0.0], [0.9], [1.0]], 3, axis=0)
+    >>> y = ["a"] * 6 + ["s"] * 6 + [None] * 12
+    >>> model = ProbePropagation().fit(frames, y, follows=np.arange(24) > 0)
+    >>> "".join(model.transduction_[12:])
+    'aaaaaassssss'
     """
 
     probe_weight: float = 0.15
