@@ -16,7 +16,7 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.speech.corpus.matching import to_kaldi_key
 from measureprop.speech.corpus.output import SpeechOrigin
 from measureprop.speech.export.speakers import LabelledRecording
-from measureprop.speech.export.table import list_segments, make_table
+from measureprop.speech.export.table import Columns, list_segments, make_table
 from measureprop.speech.export.textgrids import write_textgrid
 from measureprop.speech.formats.model_tiers import SUGGESTION
 from measureprop.speech.formats.segment_arrays import Segments, format_ctm
@@ -98,7 +98,8 @@ def _write_files(
     order = order_recordings(origin)
     blocks = row_blocks(len(order), RECORDINGS_PER_BLOCK)
     for block in track_progress(blocks, "writing labels", len(blocks)):
-        parts, lines = [], []
+        parts: list[Columns] = []
+        lines = []
         for index in order[block]:
             labelled, probabilities = label(index)
             parts += list_segments(labelled)

@@ -5,7 +5,7 @@ the label, so an interval whose text or times differ from its mark has been corr
 """
 
 import re
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import replace
 
@@ -132,13 +132,13 @@ class Provenance:
         ]
         return tier._replace(segments=segments)
 
-    def measure_model_labels(self, tiers: list[Tier]) -> Counter[str]:
+    def measure_model_labels(self, tiers: list[Tier]) -> dict[str, float]:
         """Return the seconds of each label that a model wrote in these tiers, also of blanks."""
-        seconds: Counter[str] = Counter()
+        seconds: dict[str, float] = defaultdict(float)
         for segment in (segment for tier in tiers for segment in tier.segments):
             if _expected_mark(segment) in self._marks:
                 seconds[segment.label.strip()] += segment.end - segment.start
-        return seconds
+        return dict(seconds)
 
     def is_unmarked_export(self, label_tiers: list[Tier]) -> bool:
         """Return whether a model wrote labels in this file, but no tier says which they are.
