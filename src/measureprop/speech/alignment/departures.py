@@ -6,7 +6,7 @@ another phone or a deletion. It starts from acoustic distances, and learns from 
 
 import zlib
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
@@ -127,7 +127,9 @@ class Departures:
     weights: np.ndarray  # each feature's weight for each outcome, and then for keeping the phone
 
     @classmethod
-    def fit(cls, examples: Examples, distances: np.ndarray, is_free: np.ndarray) -> Self | None:
+    def fit(
+        cls, examples: Examples, distances: np.ndarray, is_free: np.ndarray
+    ) -> "Departures | None":
         """Fit by penalised maximum likelihood, or return None if the labels hardly depart.
 
         Only the phones in the mask `is_free` are ever replaced or deleted, or replace another.
@@ -145,7 +147,7 @@ class Departures:
         tables = np.zeros((len(PRIOR_WEIGHTS), *is_kept.shape))
         tables[0], tables[1, :, :-1], tables[2, :, -1] = is_kept, distances, 1
 
-        def build(parameters: np.ndarray) -> Self:
+        def build(parameters: np.ndarray) -> "Departures":
             shifts, weights = np.split(parameters, [len(tables)])
             logits = np.where(is_allowed, np.tensordot(PRIOR_WEIGHTS + shifts, tables, 1), -np.inf)
             return cls(logits, keys, weights.reshape(len(keys), -1))
