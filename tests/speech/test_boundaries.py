@@ -119,6 +119,7 @@ def test_decoded_phones_keep_their_sequence_and_get_better_boundaries(decoding, 
     output = replace(labeller.output_, retimer=None)
     plain = output.predict_training_rows(labeller.dataset_, retimed.undecoded)
     assert_array_equal(retimed.to_frame().prediction, plain.to_frame().prediction)
+    assert retimed.confidence.mean() == pytest.approx(plain.confidence.mean(), abs=0.01)
     within_10_ms = [
         score_exports(bare, p.write(tmp_path / str(id(p))))[2] for p in (retimed, plain)
     ]

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from measureprop.core.posterior import Posterior, PosteriorView
-from measureprop.core.rows import ALL_ROWS, Index, to_row_numbers
+from measureprop.core.rows import ALL_ROWS, Index
 from measureprop.core.sequences import find_boundaries
 from measureprop.features.framing import STEP_SECONDS
 from measureprop.model_selection.task import Task
@@ -20,17 +20,26 @@ from measureprop.speech.formats.segment_arrays import Segments
 
 
 class _RetimedPosterior(PosteriorView):
-    """A decoded posterior, in which each frame has the class of the moved phone that holds it."""
+    """A decoded posterior, in which a frame that has changed phones repeats its phone's nearest.
 
-    def __init__(self, source: Posterior, codes: np.ndarray) -> None:
+    With its own probabilities, such a frame would lower the confidence of a phone that it improves.
+    """
+
+    def __init__(self, source: Posterior, source_rows: np.ndarray) -> None:
         super().__init__(source, source.classes)
-        self._codes = codes  # -1 outside the runs that were retimed
+        self._source_rows = source_rows
+
+    def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._source.scores(self._source_rows[rows])
+
+    def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._source.probabilities(self._source_rows[rows])
+
+    def log_odds(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._source.log_odds(self._source_rows[rows])
 
     def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
-        numbers = to_row_numbers(rows, len(self))
-        best = self._codes[numbers]
-        best[best < 0] = self._source.best(numbers[best < 0])
-        return best
+        return self._source.best(self._source_rows[rows])
 
 
 @dataclass(frozen=True)
@@ -43,11 +52,11 @@ class Retimer:
     def apply(
         self, decoded: Posterior, origin: SpeechOrigin, indices: list[int], *, whole: bool = False
     ) -> tuple[Posterior, SpeechOrigin]:
-        """Retime these recordings, and return the frames' new classes and an origin with the times.
+        """Retime these recordings, and return the frames' posterior and an origin with the times.
 
         Only the gaps of a partly labelled recording are retimed, unless it was decoded `whole`.
         """
-        best, onsets = np.full(len(decoded), -1, np.int32), np.full(len(decoded), np.nan)
+        source_rows, onsets = np.arange(len(decoded)), np.full(len(decoded), np.nan)
         codes = pd.Index(self.model.phones).get_indexer(decoded.classes.astype(str))
         codes[codes < 0] = len(self.model.phones)
 
@@ -56,17 +65,19 @@ class Retimer:
             placer = BoundaryPlacer(self.model, recording, max(origin.min_duration, STEP_SECONDS))
             for rows, span in origin.find_runs(index, whole=whole):
                 path, frames = decoded.best(rows), origin.frames[rows] - recording.frames.start
-                changes = find_boundaries(path)
-                phones, rough = path[np.append(0, changes)], recording.time_before(frames[changes])
-                times = np.array(placer.refine(codes[phones], rough, span))
+                edges = np.r_[0, find_boundaries(path), len(path)]
+                rough = recording.time_before(frames[edges[1:-1]])
+                times = np.array(placer.refine(codes[path[edges[:-1]]], rough, span))
                 # As in `label_frames`, the offset decides the side of a boundary on a centre.
                 firsts = np.searchsorted(recording.centres[frames] + 1e-5, times)
-                best[rows] = np.repeat(phones, np.diff(firsts, prepend=0, append=len(path)))
+                holders = firsts.searchsorted(np.arange(len(path)), "right")
+                limits = rows.start + edges[holders], rows.start + edges[holders + 1] - 1
+                source_rows[rows] = source_rows[rows].clip(*limits)
                 onsets[rows][firsts[firsts < len(path)]] = times[firsts < len(path)]
 
         with stage("decode"):
             map_in_parallel(retime, indices, self.n_threads)
-        return _RetimedPosterior(decoded, best), replace(origin, onsets=onsets)
+        return _RetimedPosterior(decoded, source_rows), replace(origin, onsets=onsets)
 
 
 def fit_retimer(task: Task, y: np.ndarray, aligner: Aligner | None) -> Retimer | None:

@@ -85,7 +85,7 @@ class Acoustics:
 
     def _interpolate_coordinates(self, steps: np.ndarray) -> np.ndarray:
         centres = self.recording.centres
-        frames = np.interp(steps / STEPS_PER_SECOND, centres, np.arange(len(centres)))
+        frames = np.interp(steps / STEPS_PER_SECOND, centres[[0, -1]], [0, len(centres) - 1])
         before, after = (self._coordinates[end(frames).astype(int)] for end in (np.floor, np.ceil))
         return before + (frames % 1).astype(np.float32)[:, None] * (after - before)
 
