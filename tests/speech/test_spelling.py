@@ -59,9 +59,12 @@ def test_letters_of_any_script_stand_for_phones(pronounce, text, expected):
     assert pronounce(text) == expected
 
 
-def test_chinese_characters_need_a_dictionary(pronounce):
-    with pytest.raises(InputError, match="Chinese characters don't show how they sound"):
-        pronounce("中国人民")
+@pytest.mark.parametrize(
+    ("text", "fault"), [("中国人民", "Chinese characters don't show"), ("12 34", "they have none")]
+)
+def test_texts_without_letters_need_a_dictionary(pronounce, text, fault):
+    with pytest.raises(InputError, match=fault):
+        pronounce(text)
 
 
 @pytest.mark.parametrize(

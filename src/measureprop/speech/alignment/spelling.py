@@ -35,13 +35,14 @@ def choose_letters(
     if not labels <= set(map(rename, letters)):
         return []
     n_ideographs = sum(n for letter, n in counts.items() if IDEOGRAPH.match(letter))
-    if n_ideographs > MAX_IDEOGRAPH_SHARE * counts.total():
-        if labels:
+    if not letters or n_ideographs > MAX_IDEOGRAPH_SHARE * counts.total():
+        if any(recording.given for recording in corpus):
             return []
+        fault = "Chinese characters don't show how they sound" if n_ideographs else "they have none"
         raise InputError(
-            "No recording has labels, and the transcripts' Chinese characters don't show how they "
-            f"sound. Give {setting('dataset.dictionary')}, or write the texts in an alphabet or a "
-            "syllabary, such as pinyin or kana."
+            f"No recording has labels, so the transcripts' letters must stand for phones, but "
+            f"{fault}. Give {setting('dataset.dictionary')}, or spell the texts out in an alphabet "
+            "or a syllabary."
         )
     complete = {segment.label for r in corpus if not r.gaps for segment in r.given}
     n_labelled = sum(n for letter, n in letters.items() if rename(letter) in complete)
