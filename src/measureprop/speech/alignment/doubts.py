@@ -60,8 +60,8 @@ UNSEEN_LETTERS = "no label or dictionary entry shows how these letters sound"
 UNSEEN_PHONES = "the model has not learnt these phones"
 UNCHECKED_ADVICE = (
     "The texts don't fit the corpus, so don't rely on their alignment. Either they belong to other "
-    "recordings, or training without labels failed, as it can on little speech or on one long "
-    "recording. If the texts are right, mark the utterances in a tier, or label a few recordings."
+    "recordings, or training without labels failed, as it can on little speech or on irregular "
+    "spelling. If the texts are right, mark the utterances in a tier, or label a few recordings."
 )
 
 MAX_PHONES_PER_FRAME = 0.3  # A phone lasts at least 3 frames, so at most 1/3 can fit.
