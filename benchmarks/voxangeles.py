@@ -3,9 +3,11 @@ has under 70 s of speech in files of one word, and is fitted by itself. The data
 (Chodroff, Pažon, Baker and Moran, 2024, CC BY-NC 4.0), whose authors corrected the phone boundaries
 by hand in recordings of the UCLA Phonetics Lab Archive (Ladefoged et al., 2009). `VOXANGELES_ROOT`
 names a clone of github.com/pacscilab/voxangeles. The languages are Bengali, Columbia-Wenatchi,
-Adamawa Fulfulde, Kabuverdianu and Koonzime. They were fixed before any measurement, and settings
-were chosen on others. The words are spelled in IPA, which is more regular than most orthographies.
-The long recordings are the files joined end to end. Scores are as in `alignment`, without folding.
+Adamawa Fulfulde, Kabuverdianu and Koonzime. They were fixed by a rule, and the settings of the
+start and of the boundaries were chosen on others. Two of them, `col` and `ozm`, were among the 18
+that set the thresholds for doubting a text. The words are spelled in IPA, which is more regular
+than most orthographies. The long recordings are the files joined end to end. Scores are as in
+`alignment`, but no phones are folded.
 """
 
 import os
