@@ -126,16 +126,16 @@ def measure(bench: Bench) -> Iterator[Row]:
     noisy = [copy_with_noise(u, bench.folder / "noisy", seed) for seed, u in enumerate(corpus)]
     no_text = "dataset.transcripts=none"
     cases = {
-        "words and dictionary, two minutes": (corpus, dictionary, LABEL_MAP),
-        "phone strings, two minutes": (phonetic, "dataset.transcripts=phones"),
-        "words without a dictionary, two minutes": (corpus,),
-        "no transcripts, two minutes": (corpus, no_text),
-        f"the same with pink noise at {SIGNAL_TO_NOISE_DB} dB": (noisy, no_text),
+        "words and dictionary, two minutes": (corpus, [dictionary, LABEL_MAP]),
+        "phone strings, two minutes": (phonetic, ["dataset.transcripts=phones"]),
+        "words without a dictionary, two minutes": (corpus, []),
+        "no transcripts, two minutes": (corpus, [no_text]),
+        f"the same with pink noise at {SIGNAL_TO_NOISE_DB} dB": (noisy, [no_text]),
     }
     for title, features in (("MFCCs", "features=mfcc"), ("Whisper", "features=whisper")):
         unlabelled = align_with_measureprop(bench, corpus, [], dictionary, features)
         yield _row(f"{title}: words and dictionary, no labels", unlabelled)
-        for what, (utterances, *overrides) in cases.items():
+        for what, (utterances, overrides) in cases.items():
             yield _row(f"{title}: {what}", labelled(utterances, features, *overrides))
     pairs = ((u.phones, align_with_pocketsphinx(u)) for u in select_speakers(corpus, TEST_SPEAKERS))
     yield _row("PocketSphinx: words and dictionary", aligned_speech.score_alignments(pairs))

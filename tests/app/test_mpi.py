@@ -42,8 +42,8 @@ mpi.MESSAGE_BYTES = 1000
 workspaces = []
 
 def fit(model, runtime, callback=None, **placement):
-    def placed(runtime, plan):
-        workspaces.append(make_workspace(runtime, replace(plan, **placement)))
+    def placed(runtime, plan, schedule):
+        workspaces.append(make_workspace(runtime, replace(plan, **placement), schedule))
         return workspaces[-1]
 
     propagation_base.make_workspace = placed

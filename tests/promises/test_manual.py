@@ -31,7 +31,11 @@ PYTHON_LINE = re.compile(r"^(>>> |from [\w.]+ import |import \w)", re.MULTILINE)
 # These need a corpus, a download or a GPU. Other tests use stand-ins, so they are only composed.
 ONLY_COMPOSED = ("dataset=librispeech", "dataset=switchboard", "features=whisper", "device=cuda")
 # These replacements make the commands run fewer repetitions.
-SHORTER = {"seed=0,1,2": "seed=0", "n_trials=20": "n_trials=2"}
+SHORTER = {
+    "seed=0,1,2": "seed=0",
+    "n_trials=20": "n_trials=2",
+    "study=columns": "study=columns study.seeds=1",
+}
 
 
 def collect_distinct(extract):
@@ -94,6 +98,7 @@ def user_folder(tmp_path):
         (tmp_path / "timit" / speaker.name).mkdir(parents=True)
         for path in sorted(speaker.glob("si*"))[:2]:
             shutil.copy(path, tmp_path / "timit" / speaker.name)
+    shutil.copytree(ROOT / "benchmarks", tmp_path / "benchmarks")
     X, y = make_moons(100, noise=0.05, random_state=0)
     y[5:] = -1
     np.save(tmp_path / "X.npy", X)
