@@ -25,8 +25,8 @@ class LayerAxes:
 
 def sum_powers(states: np.ndarray) -> np.ndarray:
     """Return the sum of each column, and below it the sum of its squares."""
-    states = states.astype(float)
-    return np.array([states.sum(axis=0), np.einsum("ij,ij->j", states, states)])
+    squares = np.einsum("ij,ij->j", states, states, dtype=float)
+    return np.array([states.sum(axis=0, dtype=float), squares])
 
 
 def standardise(states: np.ndarray, sums: np.ndarray, count: int, prior: np.ndarray) -> np.ndarray:

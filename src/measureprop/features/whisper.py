@@ -1,6 +1,7 @@
 """The lower layers of Whisper's encoder, and the windows of 30 s in which it sees recordings."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from typing import ClassVar, NamedTuple
 
@@ -139,6 +140,19 @@ class Whisper(PretrainedFeatures):
                 f"{setting('features', 'wav2vec2')}."
             )
         return [*super().extraction_key(), self._exact_revision, VERSION]
+
+    @contextmanager
+    def use_network(self, device: str) -> Iterator[None]:
+        """Load the network. Within this block, each call of torch stays on its own thread."""
+        self.prepare(device)
+        import torch
+
+        n_threads = torch.get_num_threads()
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            torch.set_num_threads(n_threads)
 
     def encode_window(self, window: Sequence[Excerpt], mels: Sequence[np.ndarray]) -> np.ndarray:
         """Return the excerpts' states one after the other, from their recordings' `mels`."""

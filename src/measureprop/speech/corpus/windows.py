@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import TypeVar
 
@@ -85,12 +86,9 @@ class WindowExtractor(FrameExtractor):
             ends = np.cumsum([excerpt.n_states for excerpt in window])
             return list(map(function, window, np.split(states.arrays["states"], ends[:-1])))
 
-        if not all(cache.has("states", self._window_key(recordings, w)) for w in windows):
-            self.recipe.prepare(self.context.device)
-            import torch
-
-            torch.set_num_threads(1)
-        with limit_threads(1), Team(self._count_threads()) as team:
+        is_cached = all(cache.has("states", self._window_key(recordings, w)) for w in windows)
+        network = nullcontext() if is_cached else self.recipe.use_network(self.context.device)
+        with network, limit_threads(1), Team(self._count_threads()) as team:
             batches = row_blocks(len(windows), team.size)
             for batch in track_progress(batches, what, len(batches)):
                 for results in team.map(apply, windows[batch]):
