@@ -115,8 +115,9 @@ def test_a_table_is_read_as_people_save_it(tmp_path, content):
     assert read_dictionary(tmp_path / "table") == expected
 
 
-def test_a_column_of_examples_is_not_taken_for_phones(tmp_path):
-    (tmp_path / "table").write_text("letter,phone,example\na,a,ama\nsh,ʃ,sha", "utf-8")
+@pytest.mark.parametrize("content", ["letter,phone,example\na,a,ama", "phone,letter\nʃ,sh\na,a"])
+def test_examples_or_letters_are_not_taken_for_phones(tmp_path, content):
+    (tmp_path / "table").write_text(content, "utf-8")
     with pytest.raises(InputError, match="line 1: expected two columns"):
         read_dictionary(tmp_path / "table")
 

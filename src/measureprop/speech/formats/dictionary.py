@@ -18,11 +18,12 @@ from measureprop.utils.text import join_names, read_text, to_nfc
 N_MFA_COLUMNS = 4  # a pronunciation's probability, and three numbers about the pauses around it
 _NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?")
 _FRACTION = re.compile(r"(?<!\S)\d+[.,]\d+(?!\S)")
-_COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*")
+_COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*|^sep=.?$")  # The last is Excel's.
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
 _QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
 # A field with four letters in a row, or "IPA", belongs to a heading, as phone names are shorter.
 _HEADING_WORD = re.compile(r"[a-z]{4}|^ipa$", re.IGNORECASE)
+_PHONES_TITLE = re.compile("phon|fon|ipa|sound")
 _FINAL_DIGIT = re.compile(r"(?<=\D)[012]$")
 _ARPABET_VOWEL = re.compile(r"(A[AEHOWXY]|AXR|E[HRY]|I[HXY]|O[WY]|U[HWX])[012]", re.IGNORECASE)
 _ARROW = re.compile(r"\s+(-+>|=>?|>|\u2192)(\s+|$)")  # as in "sh -> ʃ"
@@ -79,11 +80,13 @@ def _drop_headings(lines: list[_Line], path: Path) -> list[_Line]:
     if not headings or not entries:
         return lines
     # A third column continues the phones only if it is headed as the second is, as "phone 2".
-    titles = headings[-1].text.lower().split("\t")
-    if len({title[:3] for title in titles[1:]}) > 1 and not entries[0].n_numbers:
+    first, *others = headings[-1].text.lower().split("\t")
+    has_more_columns = len({title[:3] for title in others if title}) > 1
+    has_phones_first = others and _PHONES_TITLE.match(first) and not _PHONES_TITLE.match(others[0])
+    if has_phones_first or (has_more_columns and not entries[0].n_numbers):
         raise InputError(
-            f"{path}, line {headings[-1].number}: expected two columns, a word or letter and its "
-            f"phones; got {headings[-1].text[:60]!r}. Delete the other columns."
+            f"{path}, line {headings[-1].number}: expected two columns, a word or letter and then "
+            f"its phones; got {headings[-1].text[:60]!r}. Move or delete the others."
         )
     if any(map(has_words, entries)):
         return lines
