@@ -38,6 +38,7 @@ DEFAULT_NAMES = (
 )
 LONG_NAMES = (
     "commands",
+    "waits",
     "convergence",
     "moons",
     "neighbors",
@@ -133,6 +134,8 @@ def main(arguments: list[str] | None = None) -> None:
         "--baseline", type=Path, help="another checkout to compare with; nothing is saved"
     )
     parser.add_argument("--giant-nodes", type=int, default=Bench.giant_nodes)
+    parser.add_argument("--jobs", nargs="+", default=(), help="run only these jobs of `waits`")
+    parser.add_argument("--seed", type=int, default=0, help="chooses the inputs of `waits`")
     options = parser.parse_args(arguments)
     if unknown := set(options.names) - set(NAMES):
         parser.error(f"no benchmark is named {min(unknown)}")
@@ -141,6 +144,7 @@ def main(arguments: list[str] | None = None) -> None:
     ).resolve()
     folder.mkdir(parents=True, exist_ok=True)
     bench = Bench(folder, options.speech_root, options.quick, options.baseline, options.giant_nodes)
+    bench.jobs, bench.seed = tuple(options.jobs), options.seed
     record = folder / "benchmarks.json"
     commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
     for name in options.names or DEFAULT_NAMES:
@@ -149,7 +153,7 @@ def main(arguments: list[str] | None = None) -> None:
         except InputError as error:
             console.out.print(f"{name}: skipped. {error}")
             continue
-        if options.baseline:
+        if options.baseline or options.jobs:
             continue
         about = " ".join(section["about"].split())
         if options.quick:

@@ -9,11 +9,10 @@ Aligner's, runs if it is on the PATH, and learns from the same files as we do. P
 that of the whole command, from an empty cache."""
 
 import os
-import resource
 import shutil
 import subprocess
 import tempfile
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -21,7 +20,14 @@ import soundfile
 
 from benchmarks import aligned_speech
 from benchmarks.aligned_speech import COLUMNS, Utterance, cmudict, write_tree
-from benchmarks.harness import Bench, Row, format_duration, numbers_row, run_command
+from benchmarks.harness import (
+    Bench,
+    Row,
+    format_duration,
+    measure_cpu_seconds,
+    numbers_row,
+    run_command,
+)
 from benchmarks.pauses import TIMIT_SAMPLE
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.words import normalise_word, split_words
@@ -36,14 +42,6 @@ SIGNAL_TO_NOISE_DB = 10
 
 def select_speakers(utterances: list[Utterance], speakers: tuple[str, ...]) -> list[Utterance]:
     return [utterance for utterance in utterances if utterance.audio.parent.name.endswith(speakers)]
-
-
-def measure_cpu_seconds(work: Callable[[], object]) -> float:
-    """Return the CPU time of the processes that `work` starts and waits for."""
-    before = resource.getrusage(resource.RUSAGE_CHILDREN)
-    work()
-    after = resource.getrusage(resource.RUSAGE_CHILDREN)
-    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def align_with_measureprop(

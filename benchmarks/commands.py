@@ -6,29 +6,15 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
-import pandas as pd
-
+from benchmarks.generated import generate_texts
 from benchmarks.harness import Bench, Row, format_duration, run_command
 from experiments.timing import timed
-from measureprop.datasets.banking77 import QUESTIONS
 
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
     "computing jobs": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
     "Cora": ("dataset=cora", "mp smoothed mp_smoothed auto gcn"),
 }
-
-
-def generate_texts(n_rows: int) -> pd.DataFrame:
-    questions = pd.read_csv(QUESTIONS)
-    rng, words = np.random.default_rng(0), questions.text.str.split()
-    members = questions.groupby("category").indices
-    first = rng.integers(len(questions), size=n_rows)
-    truth = questions.category.to_numpy()[first]
-    pairs = ((words[i], words[rng.choice(members[c])]) for i, c in zip(first, truth, strict=True))
-    texts = [" ".join(a[: len(a) // 2 + 1] + b[len(b) // 2 :]) for a, b in pairs]
-    return pd.DataFrame({"text": texts, "intent": np.where(np.arange(n_rows) < 1000, truth, "")})
 
 
 def time_command(bench: Bench, what: str, *overrides: str) -> Row:
@@ -45,5 +31,5 @@ def measure(bench: Bench) -> Iterator[Row]:
     for n_rows in (2000,) if bench.quick else (10_000, 100_000):
         with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
             generate_texts(n_rows).to_csv(path := Path(folder, "texts.csv"))
-            table = ["dataset=table", f"dataset.path={path}", "dataset.label_column=intent"]
+            table = ["dataset=table", f"dataset.path={path}", "dataset.label_column=label"]
             yield time_command(bench, f"{n_rows:,} generated texts, auto", *table)

@@ -2,6 +2,7 @@
 
 import json
 import multiprocessing
+import resource
 import shutil
 import subprocess
 import sys
@@ -55,6 +56,8 @@ class Bench:
     quick: bool
     baseline: Path | None = None
     giant_nodes: int = 120_000_000
+    jobs: tuple[str, ...] = ()  # the jobs of `waits` to run; by default, all
+    seed: int = 0  # chooses the inputs of `waits`
 
     @property
     def cache(self) -> Cache:
@@ -78,6 +81,14 @@ class Bench:
 def run_in_fresh_process(function: Callable[..., Any], *arguments: Any) -> Any:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         return pool.submit(function, *arguments).result()
+
+
+def measure_cpu_seconds(work: Callable[[], object]) -> float:
+    """Return the CPU time of the processes that `work` starts and waits for."""
+    before = resource.getrusage(resource.RUSAGE_CHILDREN)
+    work()
+    after = resource.getrusage(resource.RUSAGE_CHILDREN)
+    return after.ru_utime + after.ru_stime - before.ru_utime - before.ru_stime
 
 
 def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int]:
