@@ -159,7 +159,8 @@ class BoundaryPlacer:
 
     @cached_property
     def _acoustics(self) -> Acoustics:
-        return Acoustics(self.recording, self.model.detector and self.model.detector.probe)
+        detector = self.model.detector
+        return Acoustics(self.recording, detector.probe if detector else None)
 
     def _weigh_by_sound(self, steps: np.ndarray, phones: np.ndarray) -> np.ndarray:
         evidence, sides = np.empty(steps.shape), np.column_stack([phones[:-1], phones[1:]])

@@ -89,7 +89,7 @@ def _upgrade_detector(network: Network | None) -> BoundaryModel:
 
     Without one, the boundaries stayed at their expected onsets.
     """
-    detector = network and Detector(network, phone_coordinates=np.zeros((1, 0)))
+    detector = Detector(network, phone_coordinates=np.zeros((1, 0))) if network else None
     offsets = np.arange(-12, 13) if detector else np.zeros(0, int)
     return BoundaryModel(phones=[], detector=detector, offsets=offsets, exponent=2, prior_std=0.012)
 
