@@ -17,7 +17,7 @@ from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, A
 from measureprop.speech.alignment.doubts import Verdict
 from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.corpus.files import format_file_list
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.utils.checks import InputError, setting
 
 logger = logging.getLogger(__name__)

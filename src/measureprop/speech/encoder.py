@@ -16,7 +16,7 @@ from measureprop.runtime.storage import digest
 from measureprop.speech.corpus.copies import find_copies
 from measureprop.speech.corpus.files import format_file_list, report_faults
 from measureprop.speech.corpus.frames import FrameExtractor, Projection
-from measureprop.speech.corpus.output import SpeechOrigin, TextGridStyle, speech_origin
+from measureprop.speech.corpus.origin import SpeechOrigin, TextGridStyle, speech_origin
 from measureprop.speech.corpus.parsed import (
     ParsedCorpus,
     PartlyLabelledSpeech,

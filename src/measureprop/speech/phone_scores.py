@@ -20,7 +20,7 @@ from measureprop.metrics.intervals import Ratio
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import AlignedPosterior
 from measureprop.speech.alignment.aligner import AlignedCorpus
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.retiming import Retimer
 from measureprop.workflow.report import Report

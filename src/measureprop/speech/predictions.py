@@ -21,7 +21,7 @@ from measureprop.speech.aligning import (
     list_aligned_phones,
 )
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.export.folder import order_recordings, write_predictions
 from measureprop.speech.export.speakers import LabelledRecording
 from measureprop.speech.export.table import list_segments, make_table

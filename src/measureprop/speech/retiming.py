@@ -15,7 +15,7 @@ from measureprop.speech.alignment.aligner import AlignedCorpus, Aligner
 from measureprop.speech.alignment.boundaries import BoundaryModel, BoundaryPlacer, fit_boundaries
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.alignment.parallel import map_in_parallel
-from measureprop.speech.corpus.output import SpeechOrigin, speech_origin
+from measureprop.speech.corpus.origin import SpeechOrigin, speech_origin
 from measureprop.speech.formats.segment_arrays import Segments
 
 

@@ -16,7 +16,7 @@ from measureprop.model_selection.folds import find_dev_rows, make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
 from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.speech.phone_scores import score_segments
 from measureprop.speech.predictions import SpeechOutput

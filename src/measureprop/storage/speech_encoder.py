@@ -4,7 +4,7 @@ from typing import Any
 
 from measureprop.features.choice import Features
 from measureprop.features.layer_axes import LayerAxes
-from measureprop.speech.corpus.output import TextGridStyle
+from measureprop.speech.corpus.origin import TextGridStyle
 from measureprop.speech.encoder import SpeechEncoder
 from measureprop.storage.codecs import attribute_codec
 

@@ -19,7 +19,7 @@ from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.formats.segment_arrays import Segments, merge_frames
 from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table

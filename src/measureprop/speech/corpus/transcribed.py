@@ -14,7 +14,7 @@ from measureprop.speech.alignment.doubts import MAX_DOUBT, Doubt
 from measureprop.speech.alignment.lexicon import Lexicon, LineStart
 from measureprop.speech.alignment.spelling import choose_letters, explain_letters, make_vocabulary
 from measureprop.speech.corpus.frames import FrameStore
-from measureprop.speech.corpus.output import speech_origin
+from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.corpus.parsed import ParsedCorpus
 from measureprop.speech.corpus.pauses import find_blanks
 from measureprop.speech.formats.dictionary import match_label_spelling

@@ -14,7 +14,7 @@ import numpy as np
 from measureprop.runtime.progress import track_progress
 from measureprop.runtime.threads import row_blocks
 from measureprop.speech.corpus.matching import to_kaldi_key
-from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.origin import SpeechOrigin
 from measureprop.speech.export.speakers import LabelledRecording
 from measureprop.speech.export.table import Columns, list_segments, make_table
 from measureprop.speech.export.textgrids import write_textgrid

@@ -9,7 +9,7 @@ from rapidfuzz.distance import Levenshtein
 
 from measureprop.speech.alignment.aligner import AlignedSpeech
 from measureprop.speech.alignment.lexicon import Lexicon
-from measureprop.speech.corpus.output import SpeechOrigin
+from measureprop.speech.corpus.origin import SpeechOrigin
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.formats.segment_arrays import SLIVER_SECONDS, Segments, overlay
 from measureprop.speech.formats.segments import Segment
