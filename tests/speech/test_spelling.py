@@ -60,7 +60,8 @@ def test_letters_of_any_script_stand_for_phones(pronounce, text, expected):
 
 
 @pytest.mark.parametrize(
-    ("text", "fault"), [("中国人民", "Chinese characters don't show"), ("12 34", "they have none")]
+    ("text", "fault"),
+    [("中国人民", "Chinese characters don't show"), ("12 34", "contain no letters")],
 )
 def test_texts_without_letters_need_a_dictionary(pronounce, text, fault):
     with pytest.raises(InputError, match=fault):

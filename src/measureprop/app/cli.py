@@ -25,7 +25,7 @@ from measureprop.app.config.arguments import (
     patch_argparse_for_hydra,
     quote_override,
 )
-from measureprop.app.config.out import clear_out_folder
+from measureprop.app.config.out import prepare_out_folder
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
 from measureprop.app.report.summary import print_summary
@@ -65,7 +65,7 @@ class SweepHook(Callback):
     def on_run_start(self, config: DictConfig, **kwargs: Any) -> None:
         with console.exit_on_user_error():
             if not Cluster.join().rank:
-                clear_out_folder(config)
+                prepare_out_folder(config)
             _check_free_space(config)
 
     def on_multirun_start(self, config: DictConfig, **kwargs: Any) -> None:

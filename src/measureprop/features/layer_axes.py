@@ -1,4 +1,4 @@
-"""Standardising an encoder's states, and finding their principal components."""
+"""Standardising an encoder's hidden states, and finding their principal components."""
 
 from dataclasses import dataclass
 
@@ -8,17 +8,17 @@ from scipy.linalg import eigh
 from measureprop.features.framing import MIN_STD
 from measureprop.runtime.threads import limit_threads
 
-# A speaker's mean and variance are drawn towards the corpus's, with the weight of 500 states, which
-# are 10 s. Otherwise, standardising a single word would remove much of what its phones share.
+# A speaker's mean and variance are shrunk towards the corpus's, with a pseudo-count of 500 states
+# (10 s). The mean of a single word would otherwise remove phonetic content along with the speaker.
 PRIOR_STATES = 500
 
 
 @dataclass(frozen=True)
 class LayerAxes:
-    """What `Whisper` learns from a corpus."""
+    """The statistics and principal axes that are fitted on a corpus for `Whisper`'s features."""
 
     moments: np.ndarray  # the mean of each column of the states, and below it the mean square
-    # The principal axes of the two sets of layers, of shape (n_columns, n_components).
+    # These are the axes of `layers` and of `boundary_layers`, of shape (n_columns, n_components).
     phones: np.ndarray
     boundaries: np.ndarray
 
@@ -30,7 +30,10 @@ def sum_powers(states: np.ndarray) -> np.ndarray:
 
 
 def standardise(states: np.ndarray, sums: np.ndarray, count: int, prior: np.ndarray) -> np.ndarray:
-    """Standardise by the `sum_powers` of a speaker's `count` states, and the corpus's moments."""
+    """Standardise states by a speaker's moments, which are shrunk towards the corpus's `prior`.
+
+    `sums` is the result of `sum_powers` for all of the speaker's states, and `count` their number.
+    """
     mean, mean_square = (sums + PRIOR_STATES * prior) / (count + PRIOR_STATES)
     std = np.sqrt(np.maximum(mean_square - mean**2, 0)) + MIN_STD
     return (states - mean.astype(np.float32)) / std.astype(np.float32)

@@ -1,4 +1,7 @@
-"""What the recipes of pretrained speech encoders share: loading the lower layers, and timing."""
+"""The base class of features from pretrained speech encoders, and Whisper's forward pass.
+
+A "state" is a hidden state of the encoder, and a "mel" is one 10 ms frame of the log mel spectrum.
+"""
 
 import json
 from dataclasses import dataclass
@@ -18,10 +21,10 @@ from measureprop.utils.checks import InputError, check_number, import_extra, set
 
 MEL_BLOCK_FRAMES = 3000  # the number of frames whose spectra are computed at once
 MEL_RANGE = 8.0  # Whisper's log mels are clipped 8 powers of ten below the recording's maximum.
-MELS_PER_STATE = 2
+MELS_PER_STATE = 2  # Whisper has a hidden state every 20 ms.
 WINDOW_MELS = 3000  # Whisper sees at most 30 s at once.
-# Whisper was trained on speech that silence follows, so up to 5 s of silence are appended. A full
-# window of it gains little more, and a short input would cost as much as 30 s of speech.
+# Whisper was trained on inputs padded with silence, so up to 5 s of silence are appended. Padding
+# to the full window gains little more, and would make a short input as slow as 30 s of speech.
 SILENT_MELS = 500
 
 
@@ -33,7 +36,7 @@ def check_layers(name: str, layers: list[int]) -> None:
 
 
 def interpolate(states: np.ndarray, positions: np.ndarray) -> np.ndarray:
-    """Return the states at fractional positions. Beyond either end, that end's state is used."""
+    """Interpolate the states linearly at fractional row numbers, which are clipped to the ends."""
     positions = np.clip(positions, 0, len(states) - 1)
     before = positions.astype(int)
     after = np.minimum(before + 1, len(states) - 1)
@@ -76,7 +79,7 @@ class PretrainedFeatures(FrameFeatures):
     normalize: str = "speaker"
 
     extra: ClassVar[str]  # the extra that installs what the recipe needs
-    spare_layers: ClassVar[int] = 0  # the layers that are loaded above the last of `state_layers`
+    spare_layers: ClassVar[int] = 0  # how many layers are loaded above the last of `state_layers`
     # The columns are not standardised, so that principal components are weighted by their variance.
     graph_defaults = SPEECH_GRAPH | {"metric": "cosine", "covariance": "none", "bandwidth": "rms"}
 
@@ -87,7 +90,7 @@ class PretrainedFeatures(FrameFeatures):
 
     @property
     def state_layers(self) -> list[int]:
-        """The layers whose states are computed, in the order in which they stand side by side."""
+        """The layers whose states are computed, in the order in which they are concatenated."""
         raise NotImplementedError
 
     @cached_property
@@ -166,9 +169,9 @@ class PretrainedFeatures(FrameFeatures):
         self._network[1].to(device)
 
     def compute_mels(self, samples: np.ndarray) -> np.ndarray:
-        """Return Whisper's input for a recording of any length. Row k is centred on 10k ms.
+        """Return Whisper's log mels for a recording of any length, every 10 ms from time 0.
 
-        The library's own function would hold the spectra of the whole recording at once.
+        `WhisperFeatureExtractor` would hold the spectra of the whole recording in memory at once.
         """
         filters = self._network[0].mel_filters.astype(np.float32)
         window, step = window_and_step(self.sample_rate)
@@ -183,7 +186,7 @@ class PretrainedFeatures(FrameFeatures):
 
     @annotate_gpu_memory_errors()
     def encode_mels(self, mels: np.ndarray) -> np.ndarray:
-        """Return Whisper's states for up to 30 s of log mels. Row k is centred on 20k ms.
+        """Return Whisper's states for up to 30 s of log mels, every 20 ms from time 0.
 
         This calls the encoder's parts, because its `forward` takes nothing shorter than 30 s.
         """

@@ -25,23 +25,25 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, setting
 
 MARGIN_MELS = 50  # the context that is encoded on each side of a cut, and then dropped
-RESTART_MELS = 30_000  # Packing starts afresh about every five minutes; see `pack_windows`.
-VERSION = 2  # Part of a cache key. Raise it when a change gives other states.
+RESTART_MELS = 30_000  # `pack_windows` forces a new window once in five minutes, on average.
+VERSION = 2  # This is part of a cache key. Raise it whenever a change alters the states.
 
 
 class Excerpt(NamedTuple):
     """A whole recording, or a part of one that is too long for a window."""
 
     recording: int
-    frames: slice  # those of the 10 ms grid that it provides
-    mels: slice  # It starts at an even number, and may end one past the recording's last.
+    frames: slice  # the recording's 10 ms frames that get their features from this excerpt
+    # These log mels are encoded, margins included. The range starts and stops at even numbers, so
+    # it may end one row after the recording does.
+    mels: slice
 
     @property
     def n_states(self) -> int:
         return (self.mels.stop - self.mels.start) // MELS_PER_STATE
 
     def to_frames(self, states: np.ndarray) -> np.ndarray:
-        """Interpolate a row for each of its states at the centres of its frames."""
+        """Resample `states`, which has a row every 20 ms, at the centres of the 10 ms frames."""
         frames = np.arange(self.frames.start, self.frames.stop)
         centres = frames + WINDOW_SECONDS / STEP_SECONDS / 2
         return interpolate(states, (centres - self.mels.start) / MELS_PER_STATE)
@@ -59,7 +61,7 @@ def cut_recording(recording: int, n_frames: int) -> list[Excerpt]:
 
 
 def pack_windows(excerpts: Sequence[Excerpt], keys: Sequence[object]) -> list[list[Excerpt]]:
-    """Group consecutive excerpts into windows. `keys` identify the sound of each recording.
+    """Group consecutive excerpts into windows. `keys` holds the hash of each recording's audio.
 
     A few recordings, chosen by a hash of their key, always start a window. So adding or removing a
     recording changes only the windows up to the next of those, and the others stay in the cache.
@@ -67,8 +69,9 @@ def pack_windows(excerpts: Sequence[Excerpt], keys: Sequence[object]) -> list[li
     windows: list[list[Excerpt]] = []
     room = 0
     for excerpt in excerpts:
-        lot = int(digest(keys[excerpt.recording]), 16) % RESTART_MELS
-        if excerpt.n_states > room or lot < MELS_PER_STATE * excerpt.n_states:
+        hashed = int(digest(keys[excerpt.recording]), 16) % RESTART_MELS
+        forces_new_window = hashed < MELS_PER_STATE * excerpt.n_states
+        if excerpt.n_states > room or forces_new_window:
             windows.append([])
             room = WINDOW_MELS // MELS_PER_STATE
         windows[-1].append(excerpt)
@@ -90,7 +93,7 @@ class Whisper(PretrainedFeatures):
         A branch, tag or commit, which a saved model is pinned to. By default it is the one that is
         already downloaded, or else the latest.
     layers : list of int
-        The layers that tell phones apart. Their components are the rows that a method gets.
+        The layers whose principal components are the features for classifying phones.
     boundary_layers : list of int
         The layers whose components help to place the boundaries.
 
@@ -106,7 +109,7 @@ class Whisper(PretrainedFeatures):
     n_components: int | None = 256
 
     extra: ClassVar[str] = "speech"
-    # The leading principal components mostly tell other things apart than phones.
+    # Most of the variance is not phonetic, so the graph is built on discriminant axes.
     graph_defaults = PretrainedFeatures.graph_defaults | {"discriminant_axes": 48}
 
     def __post_init__(self) -> None:
@@ -114,7 +117,9 @@ class Whisper(PretrainedFeatures):
         check_layers("layers", self.layers)
         check_layers("boundary_layers", self.boundary_layers)
         if self.deltas:
-            raise InputError(f"Whisper's states take no deltas. Set {setting('features.context')}.")
+            raise InputError(
+                f"Whisper's features take no deltas. Set {setting('features.context')} instead."
+            )
 
     @property
     def state_layers(self) -> list[int]:
@@ -143,7 +148,7 @@ class Whisper(PretrainedFeatures):
 
     @contextmanager
     def use_network(self, device: str) -> Iterator[None]:
-        """Load the network. Within this block, each call of torch stays on its own thread."""
+        """Load the network, and limit torch to one thread for each caller within this block."""
         self.prepare(device)
         import torch
 
@@ -163,7 +168,7 @@ class Whisper(PretrainedFeatures):
         return self.encode_mels(np.concatenate(parts))
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
-        """Return the states of `layers` for a recording by itself. A corpus shares windows."""
+        """Return the states of `layers` for one recording. A corpus uses `WindowExtractor`."""
         mels = self.compute_mels(check_samples(samples, self.sample_rate))
         excerpts = cut_recording(0, count_frames(len(samples), self.sample_rate))
         columns = self.find_columns(self.layers)

@@ -62,7 +62,8 @@ class Recording:
     sample_rate: int = 0  # the file's own
     frames: slice = field(default_factory=lambda: slice(0))  # its range among the corpus's frames
     centres: np.ndarray = field(default_factory=lambda: np.zeros(0))  # the time of each frame
-    # Only `Whisper` gives these. They have a row for each frame, and the second is in float16.
+    # Only `Whisper` sets these, to the principal components of its `layers` and, in float16, of its
+    # `boundary_layers`. Both have a row for each frame.
     phone_features: np.ndarray | None = None
     boundary_features: np.ndarray | None = None
 

@@ -18,8 +18,11 @@ def _is_untouched_run(folder: Path) -> bool:
     return all(path.stat().st_mtime <= finished for path in folder.rglob("[!.]*") if path.is_file())
 
 
-def clear_out_folder(config: DictConfig) -> None:
-    """Make sure that the run's folder is empty. An earlier run is renamed, and nothing else is."""
+def prepare_out_folder(config: DictConfig) -> None:
+    """Make sure that the run's folder is empty. Nothing is ever deleted.
+
+    A folder that holds only an unedited earlier run is renamed. Any other content is an error.
+    """
     if not config.get("out"):
         return
     if Path(str(config.out)).expanduser() != Path(config.hydra.run.dir):

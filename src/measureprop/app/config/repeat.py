@@ -71,7 +71,7 @@ class PastRun:
         """Return the run's settings, with the current defaults for any that it lacked."""
         config: Any = OmegaConf.to_container(OmegaConf.load(CONFIG_DIR / "config.yaml"))
         hydra_overrides = [entry for entry in config["defaults"] if "override hydra/" in str(entry)]
-        # A folder that `out` named lies outside the results_dir that has its store.
+        # With `out`, the run's folder may lie outside the results_dir that holds its MLflow store.
         folders = [*self.folder.parents, Path(self.result.get("results_dir", self.folder))]
         stores = [folder for folder in folders if (folder / "mlflow.db").exists()]
         settings = upgrade_config(self.result) | {

@@ -29,8 +29,9 @@ from measureprop.utils.checks import setting
 MIN_FRAMES_TO_NORMALISE = 100  # Renormalising a recording needs 1 s of speech.
 MIN_TEXTS_TO_COMPARE = 8  # A smaller batch of new recordings never loosens the thresholds.
 UNCHECKED_FACTOR = 0.5  # All confidences are halved if the texts don't fit the corpus.
-# These are the default slope and intercept of a phone's log odds of being right, by the source of
-# the phones: without a probe, and with one. They were fitted on the TIMIT sample's dev speakers.
+# A phone's log odds of being right are linear in its misfit. For each source of the phones, these
+# are the default (slope, intercept) without a probe, and then with one. They were fitted on the
+# TIMIT sample's dev speakers.
 CONFIDENCE_WEIGHTS = {
     "phones": ((-0.2, 2.3), (-0.1, 2.6)),
     "dictionary": ((-0.7, 2.1), (-0.25, 2.5)),
@@ -45,10 +46,10 @@ class AlignedSpeech:
 
     phones: list[ScoredSegment] = field(default_factory=list)
     words: list[Segment] = field(default_factory=list)
-    # Each speaker's phones and words are in order of time, but those of two may overlap.
+    # These name the speaker of each phone and word. Two speakers' segments may overlap.
     phone_speakers: list[str] = field(default_factory=list)
     word_speakers: list[str] = field(default_factory=list)
-    misfits: list[float] = field(default_factory=list)  # what each phone's confidence comes from
+    misfits: list[float] = field(default_factory=list)  # each phone's; see `MISFIT_WEIGHTS`
     doubts: list[Doubt] = field(default_factory=list)
     verdict: Verdict = Verdict.REJECTED
 
@@ -87,7 +88,8 @@ class Aligner:
         if self.second_search.departures and not self.lexicon.is_phonetic:
             return [
                 "The aligned phones depart from the dictionary where the sound and the labels "
-                f"suggest it. {setting('dataset.canonical_phones', True)} keeps the dictionary's."
+                "suggest it. For the dictionary's own phones, set "
+                f"{setting('dataset.canonical_phones', True)}."
             ]
         return [explain_letters()] if self.lexicon.letters_are_phones else []
 
@@ -180,7 +182,7 @@ class AlignedCorpus:
 
     recordings: dict[int, AlignedSpeech]
     doubts: list[Doubt]
-    notes: list[str] = field(default_factory=list)  # on where the phones come from
+    notes: list[str] = field(default_factory=list)  # from `Aligner.explain_phones`
 
     def summarise(self) -> list[str]:
         """Return the notes for the summary."""

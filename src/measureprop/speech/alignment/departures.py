@@ -1,7 +1,8 @@
-"""Learning from the labels how speakers depart from the dictionary.
+"""A model of pronunciation variation: how the labelled phones depart from the dictionary's.
 
-A log-linear model gives the probability of each outcome of a dictionary phone: the phone itself,
-another phone or a deletion. It starts from acoustic distances, and learns from the phone's context.
+A log-linear model gives the probability of each outcome of a dictionary phone: it is kept, replaced
+by another phone, or deleted. The prior favours acoustically close substitutes, and the weights of
+the phone's context are learnt from the labels.
 """
 
 import zlib
@@ -22,28 +23,29 @@ from measureprop.speech.formats.words import normalise_word
 # When the dictionary's phones are paired with the labelled ones, a phone without a partner costs
 # 0.8. A pair costs its acoustic distance, plus 0.1 for each frame that lies between the two.
 GAP_COST, COST_PER_FRAME_APART = 0.8, 0.1
-# The weights for keeping a phone, for a substitute's distance and for a deletion start at these
-# values, and their L2 penalty draws them back there.
+# These are the prior means of three weights: for keeping a phone, for a substitute's acoustic
+# distance, and for a deletion. The L2 penalty applies to the differences from them.
 PRIOR_WEIGHTS = np.array([2.0, -5.0, -3.0])
-PHONE_FEATURE_VALUE = np.sqrt(3)  # It cuts the penalty on the phone's own weights to a third.
+# The feature for the phone's identity has this value instead of 1, which divides its penalty by 3.
+PHONE_FEATURE_VALUE = np.sqrt(3)
 # If the labels show fewer than 20 departures, or under 5% of the phones depart, the model would
-# introduce more errors than it mends.
+# introduce more errors than it corrects, so none is fitted.
 MIN_DEPARTURES, MIN_DEPARTED_SHARE = 20, 0.05
 N_ITERATIONS = 30  # of L-BFGS
-MAX_OUTCOMES = 8  # The search tries this many phones for each of the dictionary's.
-MIN_LOG_PROBABILITY = -7.0  # It doesn't try less likely outcomes.
+MAX_OUTCOMES = 8  # The lattice holds the 8 likeliest phones in place of each dictionary phone.
+MIN_LOG_PROBABILITY = -7.0  # Less likely outcomes are pruned from the lattice.
 
 
 class Canonical(NamedTuple):
     """The dictionary's phones for a stretch of speech, without the pauses between its words."""
 
     codes: np.ndarray
-    words: np.ndarray  # each phone's index into `text`, ascending
+    words: np.ndarray  # the index in `text` of each phone's word, ascending
     text: list[str]
 
 
 class Examples(NamedTuple):
-    """Dictionary phones, with their contexts and with what the labels say was spoken."""
+    """Training examples: dictionary phones, their contexts, and the phones that were labelled."""
 
     codes: np.ndarray
     contexts: np.ndarray
@@ -51,14 +53,18 @@ class Examples(NamedTuple):
 
 
 def describe_contexts(canonical: Canonical, lexicon: Lexicon) -> np.ndarray:
-    """Return a row of feature keys for each phone. Saved models store these keys."""
+    """Return a row of integer keys for each phone, one for each template of binary features.
+
+    A key packs the template's number and its two values. Saved models store these keys.
+    """
     codes, words = canonical.codes.astype(np.int64), canonical.words
     # Phones and their vowel flags count from 1 here, so that 0 is the edge of the stretch.
     phones, vowels = np.zeros((2, len(codes) + 2), np.int64)
     phones[1:-1], vowels[1:-1] = codes + 1, (lexicon.broad_classes[codes] == VOWEL) + 1
-    phone, is_vowel, around = phones[1:-1], vowels[1:-1], 3 * vowels[:-2] + vowels[2:]
+    phone, is_vowel = phones[1:-1], vowels[1:-1]
+    around = 3 * vowels[:-2] + vowels[2:]  # whether each neighbour is a vowel, or is missing
     is_edge = np.diff(words, prepend=-1, append=-1) != 0
-    position = 2 * is_edge[:-1] + is_edge[1:]
+    position = 2 * is_edge[:-1] + is_edge[1:]  # whether the phone starts its word, and ends it
     hashes = np.array([zlib.crc32(normalise_word(word).encode()) for word in canonical.text])
     zeros = np.zeros_like(phone)
     pairs = [
@@ -100,9 +106,10 @@ def _pair_by_edit_distance(costs: np.ndarray) -> np.ndarray:
 
 
 def find_outcomes(written: np.ndarray, said: np.ndarray, distances: np.ndarray) -> np.ndarray:
-    """Return the phone that was said for each written one, or -1.
+    """Return the labelled phone that is paired with each dictionary phone, or -1 for a deletion.
 
-    Both arrays have a row for each phone, with its code, its first frame and its stop frame.
+    `written` holds the dictionary's phones, and `said` the labelled ones. Each row has a phone's
+    code, its first frame, and the frame after its last.
     """
     apart = np.maximum(written[:, 1, None] - said[:, 2], said[:, 1] - written[:, 2, None])
     costs = distances[written[:, 0, None], said[:, 0]] + COST_PER_FRAME_APART * np.maximum(apart, 0)
@@ -120,24 +127,24 @@ def _encode_contexts(contexts: np.ndarray, keys: np.ndarray) -> sp.csr_array:
 
 @dataclass(frozen=True)
 class Departures:
-    """The probabilities of the outcomes, which are all phones and then a deletion."""
+    """The fitted log-linear model. Its outcomes are all phones, followed by a deletion."""
 
     logits: np.ndarray  # of each phone's outcomes without context; -inf forbids an outcome
-    keys: np.ndarray  # the features that the labels had, sorted
+    keys: np.ndarray  # the keys of the features that occurred in training, sorted
     weights: np.ndarray  # each feature's weight for each outcome, and then for keeping the phone
 
     @classmethod
     def fit(
-        cls, examples: Examples, distances: np.ndarray, is_free: np.ndarray
+        cls, examples: Examples, distances: np.ndarray, can_change: np.ndarray
     ) -> "Departures | None":
         """Fit by penalised maximum likelihood, or return None if the labels hardly depart.
 
-        Only the phones in the mask `is_free` are ever replaced or deleted, or replace another.
+        Only the phones in the mask `can_change` are ever replaced or deleted, or replace another.
         """
         n_phones = len(distances)
         is_kept = np.eye(n_phones, n_phones + 1, dtype=bool)
-        is_allowed = is_kept | np.outer(is_free, np.append(is_free, True))
-        is_usable = is_free[examples.codes] & is_allowed[examples.codes, examples.outcomes]
+        is_allowed = is_kept | np.outer(can_change, np.append(can_change, True))
+        is_usable = can_change[examples.codes] & is_allowed[examples.codes, examples.outcomes]
         codes, contexts, outcomes = (column[is_usable] for column in examples)
         if np.sum(outcomes != codes) < max(MIN_DEPARTURES, MIN_DEPARTED_SHARE * len(codes)):
             return None
@@ -156,10 +163,10 @@ class Departures:
             log_probabilities = build(parameters)._predict(codes, design)
             errors = np.exp(log_probabilities)
             errors[rows, outcomes] -= 1
-            of_tables = np.tensordot(tables[:, codes], errors, 2)
-            of_weights = design.T @ np.column_stack([errors, errors[rows, codes]])
+            table_gradient = np.tensordot(tables[:, codes], errors, 2)
+            weight_gradient = design.T @ np.column_stack([errors, errors[rows, codes]])
             loss = parameters @ parameters / 2 - log_probabilities[rows, outcomes].sum()
-            return loss, np.append(of_tables, of_weights) + parameters
+            return loss, np.append(table_gradient, weight_gradient) + parameters
 
         start = np.zeros(len(tables) + len(keys) * (n_phones + 2))
         options = {"maxiter": N_ITERATIONS, "maxcor": 4}
@@ -175,9 +182,9 @@ class Departures:
         return log_softmax(logits, axis=1)
 
     def _list_outcomes(self, canonical: Canonical, lexicon: Lexicon) -> np.ndarray:
-        """Return the log probabilities of each phone's outcomes among all phones of the lexicon."""
+        """Return each phone's log probabilities of the lexicon's phones, and last of a deletion."""
         codes, words, n_known = canonical.codes, canonical.words, len(self.logits)
-        # A doubled phone within a word is a long one, and is kept. So is a phone the model lacks.
+        # A geminate (a doubled phone within a word) never changes, nor does an unmodelled phone.
         is_doubled = (np.diff(codes) == 0) & (np.diff(words) == 0)
         is_fixed = np.append(is_doubled, False) | np.append(False, is_doubled) | (codes >= n_known)
         contexts = describe_contexts(canonical, lexicon)[~is_fixed]
@@ -185,7 +192,7 @@ class Departures:
         table[is_fixed, codes[is_fixed]] = 0
         known = self._predict(codes[~is_fixed], _encode_contexts(contexts, self.keys))
         table[~is_fixed, :n_known], table[~is_fixed, -1] = known[:, :-1], known[:, -1]
-        # No word may vanish, so its phone that is least often deleted can't be.
+        # No word may vanish, so the least likely deletion in each word is forbidden.
         by_word = np.lexsort((table[:, -1], words))
         table[by_word[np.diff(words, prepend=-1) != 0], -1] = -np.inf
         return table
@@ -194,7 +201,8 @@ class Departures:
         """Chain each phone's likeliest outcomes, with optional pauses around the words."""
         table, n_phones = self._list_outcomes(canonical, lexicon), len(canonical.codes)
         likeliest = np.argsort(-table[:, :-1], axis=1, kind="stable")[:, :MAX_OUTCOMES]
-        # Each row is a set of parallel arcs, whose last is an epsilon arc. Even rows are the gaps.
+        # Each row is a set of parallel arcs, and its last is an epsilon arc. Odd rows hold the
+        # outcomes of a phone, and even rows the optional pause between two phones.
         phones = np.full((2 * n_phones + 1, likeliest.shape[1] + 1), EPSILON)
         weights, words = np.full(phones.shape, -np.inf), np.full(len(phones), -1)
         phones[1::2, :-1], words[1::2] = likeliest, canonical.words

@@ -1,8 +1,8 @@
-"""A linear probe on a corpus's aligned frames, which never scores a frame that it was fitted on.
+"""A cross-fitted linear probe, which scores the frames of its training corpus out of fold.
 
-A probe has so many parameters that it would repeat the mistakes of its own training alignment. So
-the corpus's frames are dealt into folds, in short spans of time, and each fold is scored by a probe
-fitted on the others. That works as well for one long recording as for many short ones.
+A probe has enough parameters to memorise the mistakes of the alignment that it is trained on. So
+short spans of frames are assigned to the folds in turn, and each fold is scored by a probe fitted
+on the others. That works as well for one long recording as for many short ones.
 """
 
 from collections.abc import Mapping
@@ -18,7 +18,7 @@ from measureprop.speech.alignment.parallel import map_in_parallel
 from measureprop.speech.recording import Recording
 
 N_FOLDS = 4
-MAX_SPAN_FRAMES = 300  # The folds take turns every 3 s, or sooner in a corpus of under 12 s.
+MAX_SPAN_FRAMES = 300  # The fold changes every 3 s, or more often in a corpus of under 12 s.
 
 
 def assign_labelled_states(recording: Recording, lexicon: Lexicon) -> np.ndarray:
@@ -38,12 +38,12 @@ def _assign_folds(recording: Recording, frames: slice, span: int) -> np.ndarray:
 
 @dataclass(frozen=True)
 class FoldedProbe:
-    """A probe fitted on all frames and, while its corpus is at hand, one without each fold."""
+    """A probe fitted on all frames, for new recordings, and one for each training fold."""
 
     features: str  # the attribute of a `Recording` that it reads
     probe: Probe
-    folds: tuple[Probe, ...] = ()
-    span: int = MAX_SPAN_FRAMES
+    folds: tuple[Probe, ...] = ()  # Probe k was fitted without fold k.
+    span: int = MAX_SPAN_FRAMES  # the number of consecutive frames that share a fold
 
     @classmethod
     def fit(
@@ -55,7 +55,7 @@ class FoldedProbe:
         label_weight: float,
         n_threads: int = 1,
     ) -> Self:
-        """Fit on the `given` labels, and on the aligned `states` of the recordings by name.
+        """Fit on the recordings' `given` labels, and on the aligned `states`, keyed by their names.
 
         A labelled frame counts `label_weight` times as much as an aligned one.
         """

@@ -162,7 +162,7 @@ class RecordingSearch:
         return self.to_emissions(scores - best, frames)
 
     def to_emissions(self, scores: np.ndarray, frames: slice) -> np.ndarray:
-        """Extend these frames' scores in the model's states to all states of the lexicon."""
+        """Add columns for the filler and for unmodelled phones, and scale overlapped frames."""
         filler = np.full((len(scores), N_STATES), -FILLER_DEFICIT, np.float32)
         emissions, states = np.hstack([scores, filler]), self._model_states
         if self.recording.overlaps:

@@ -1,7 +1,7 @@
-"""The second search, which improves the first one's phones with a probe and with departures.
+"""The second Viterbi search, which adds a linear probe and departures from the dictionary.
 
-The first search decides which words were spoken, where the filler lies, and what is in doubt. The
-second keeps all of that. It chooses again among the pronunciations and the pauses.
+The first search decides which words were spoken, where the filler (the garbage model) lies, and
+what is in doubt. The second keeps all of that, and chooses only the phones and the pauses again.
 """
 
 from collections.abc import Iterator
@@ -21,11 +21,11 @@ from measureprop.speech.alignment.paths import (
     ViterbiPath,
 )
 
-MIN_PAUSE_TO_CUT = 30  # in frames. Searching between such pauses separately saves time.
+MIN_PAUSE_TO_CUT = 30  # A piece is split at pauses of 30 frames, as short stretches search faster.
 
 
 class Scales(NamedTuple):
-    """The weights of the frames' log likelihoods against the lattice's own."""
+    """The acoustic scales, which weight each model's log likelihoods against the arcs' weights."""
 
     probe: float
     cepstra: float
@@ -35,8 +35,9 @@ VARIANT_SCALES = Scales(0.1, 0.05)  # for choosing among a word's pronunciations
 # Departures need lower scales. Otherwise any slight acoustic difference would replace a phone.
 DEPARTURE_SCALES = Scales(0.02, 0.02)
 DEPARTURE_SCALE_WITHOUT_PROBE = 0.07
-# A phone's misfit is a weighted sum of three square roots: of its mean deficit under the Gaussians,
-# of that under the probe, and of its cost under the departures.
+# A phone's confidence is computed from its misfit. That is the weighted sum of the square roots of
+# three losses: its mean deficit (negative goodness of pronunciation) under the Gaussians, the same
+# under the probe, and its negative log probability under the model of departures.
 MISFIT_WEIGHTS = np.array([1.0, 2.0, 5.0])
 
 
@@ -44,32 +45,33 @@ class Phones(NamedTuple):
     """The aligned phones of one piece."""
 
     codes: np.ndarray
-    words: np.ndarray  # each phone's index into the piece's words, or -1
+    words: np.ndarray  # the index of each phone's word in the piece, or -1
     onsets: np.ndarray  # the inner boundaries, in frames from the piece's start
     misfits: np.ndarray  # Each phone's confidence falls as this rises.
 
 
 @dataclass(frozen=True)
 class PiecePath:
-    """A piece's frame scores, and a path through them that each further search overwrites."""
+    """A piece's frame scores and its best path so far, which the methods update in place."""
 
     search: RecordingSearch
     path: ViterbiPath
     emissions: np.ndarray
-    probe_scores: np.ndarray | None  # with the same columns, if there is an encoder
+    probe_scores: np.ndarray | None  # with the columns of `emissions`; None without a probe
     costs: np.ndarray  # each frame's negative log probability of its phone, under the departures
 
     def find_stretches(self) -> Iterator[slice]:
         """Yield the runs of frames that hold words, between the fillers and the longer pauses."""
         codes, lexicon = self.path.states // N_STATES, self.search.lexicon
-        follows = np.ones(len(codes), bool)
-        for pause in find_runs(follows, (codes == lexicon.pause) & (self.path.words < 0)):
-            follows[(pause.start + pause.stop) // 2] = pause.stop - pause.start < MIN_PAUSE_TO_CUT
-        runs = find_runs(follows, codes != lexicon.filler)
+        continues_run = np.ones(len(codes), bool)
+        for pause in find_runs(continues_run, (codes == lexicon.pause) & (self.path.words < 0)):
+            middle = (pause.start + pause.stop) // 2
+            continues_run[middle] = pause.stop - pause.start < MIN_PAUSE_TO_CUT
+        runs = find_runs(continues_run, codes != lexicon.filler)
         return (frames for frames in runs if (self.path.words[frames] >= 0).any())
 
     def list_phones(self, frames: slice) -> tuple[Canonical, np.ndarray]:
-        """Return the phones of a stretch's words, and the first and the stop frame of each."""
+        """Return the phones of a stretch's words, and the half-open range of frames of each."""
         starts = frames.start + np.flatnonzero(self.path.is_onset[frames])
         spans = np.column_stack([starts, np.append(starts[1:], frames.stop)])
         spans = spans[self.path.words[starts] >= 0]
@@ -80,7 +82,8 @@ class PiecePath:
     def _search_again(self, frames: slice, lattice: Lattice, scales: Scales) -> np.ndarray | float:
         """Overwrite a stretch with the best path through a lattice, unless that loses a word.
 
-        Returns the cost of each frame's arc, or 0 if the stretch is left as it was.
+        Returns the negative log weight of each frame's arc. If the path would lose a word, or the
+        search would be too large, it returns 0 and leaves the stretch as it was.
         """
         if (frames.stop - frames.start) * len(lattice.phone) > MAX_CELLS:
             return 0.0
@@ -104,7 +107,7 @@ class PiecePath:
             self._search_again(frames, lattice, VARIANT_SCALES)
 
     def apply_departures(self, frames: slice, departures: Departures) -> None:
-        """Let each phone of a stretch be replaced or deleted."""
+        """Search a stretch again, in a lattice in which each phone may be replaced or deleted."""
         canonical, has_pauses = self.list_phones(frames)[0], not self.path.piece.is_exact
         lattice = departures.build_lattice(canonical, self.search.lexicon, has_pauses)
         has_probe = self.probe_scores is not None
@@ -112,6 +115,7 @@ class PiecePath:
         self.costs[frames] = self._search_again(frames, lattice, scales)
 
     def _spread_evenly(self) -> Phones:
+        """Divide the piece evenly among its phones, for when it is too short for any path."""
         lexicon, piece = self.search.lexicon, self.path.piece
         spoken = enumerate(map(lexicon.likeliest_phones, piece.words))
         pairs = [(phone, word) for word, phones in spoken for phone in phones]

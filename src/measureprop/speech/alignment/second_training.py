@@ -24,19 +24,21 @@ from measureprop.speech.alignment.second_search import SecondSearch
 from measureprop.speech.formats.phones import PAUSE_NAME
 from measureprop.speech.recording import Recording
 
-# For the probe, a labelled frame counts as 5 aligned ones, or as 30 if G2P guessed all the phones.
+# The probe weights a labelled frame as 5 aligned ones, or as 30 if G2P guessed all pronunciations.
 LABEL_WEIGHT, LABEL_WEIGHT_WITH_G2P = 5.0, 30.0
 # Departures are learnt only from whole recordings, or from runs of labels of at least 1 s. Lone
 # labels are likely to be corrections, which would suggest that the dictionary is always wrong.
-MIN_LABELLED_RUN = 100
-MIN_KEPT_SHARE = 0.4  # If the labels have less of a stretch's phones, its text must be wrong.
-MAX_EXAMPLES = 10_000  # This bounds the number of labelled phones that they are learnt from.
-# A phone with fewer frames in all is modelled too poorly to be told from others, so it is kept.
+MIN_LABELLED_RUN = 100  # in frames
+# A stretch is skipped unless the labels match over 40% of its dictionary phones. Otherwise its text
+# is probably wrong.
+MIN_KEPT_SHARE = 0.4
+MAX_EXAMPLES = 10_000  # Departures are learnt from at most 10,000 labelled phones.
+# A phone with under 50 frames in the corpus is modelled too poorly to take part in departures.
 MIN_PHONE_FRAMES = 50
 
 
 def _measure_distances(gaussians: Gaussians) -> np.ndarray:
-    """Return the Mahalanobis distances between the phones' middle states, with a median of 1."""
+    """Return the Mahalanobis distances between the phones' middle states, over their median."""
     means = gaussians.means[1::N_STATES] / np.sqrt(gaussians.variances.mean(axis=0))
     distances = cdist(means, means)
     return distances / (np.median(distances) or 1.0)
@@ -48,12 +50,12 @@ def _mark_pauses(lexicon: Lexicon) -> np.ndarray:
     return is_pause
 
 
-def _mark_teaching_frames(recording: Recording, lexicon: Lexicon) -> np.ndarray:
-    """Return a mask of the frames whose labels show how speakers depart from the dictionary."""
-    is_teaching = assign_labelled_states(recording, lexicon) >= 0
-    for run in find_runs(np.ones_like(is_teaching), is_teaching.copy()):
-        is_teaching[run] = run.stop - run.start >= min(MIN_LABELLED_RUN, 0.9 * len(is_teaching))
-    return is_teaching & ~recording.mark_overlaps()
+def _mark_usable_frames(recording: Recording, lexicon: Lexicon) -> np.ndarray:
+    """Return a mask of the frames whose labels may be used to learn departures."""
+    is_usable = assign_labelled_states(recording, lexicon) >= 0
+    for run in find_runs(np.ones_like(is_usable), is_usable.copy()):
+        is_usable[run] = run.stop - run.start >= min(MIN_LABELLED_RUN, 0.9 * len(is_usable))
+    return is_usable & ~recording.mark_overlaps()
 
 
 def _collect_examples(
@@ -61,21 +63,21 @@ def _collect_examples(
 ) -> list[Examples]:
     """Align a labelled recording's text, and pair the dictionary's phones with its labels."""
     lexicon, examples = aligner.lexicon, list[Examples]()
-    is_teaching = _mark_teaching_frames(recording, lexicon)
-    if not is_teaching.any() or doubts.is_too_long(recording, lexicon):
+    is_usable = _mark_usable_frames(recording, lexicon)
+    if not is_usable.any() or doubts.is_too_long(recording, lexicon):
         return examples
     codes = [lexicon.codes[segment.label] for segment in recording.given]
     spans = recording.centres.searchsorted([segment[:2] for segment in recording.given])
     said = np.column_stack([codes, spans])[~_mark_pauses(lexicon)[codes]]
     search, middles = aligner.build_search(recording), said[:, 1:].mean(axis=1)
-    for first in (path for path in search.paths if is_teaching[path.piece.frames].any()):
+    for first in (path for path in search.paths if is_usable[path.piece.frames].any()):
         refined, offset = aligner.second_search.refine(search, first), first.piece.frames.start
         for stretch in refined.find_stretches():
             canonical, spans = refined.list_phones(stretch)
             written = np.column_stack([canonical.codes, offset + spans])
             near = slice(*middles.searchsorted([offset + stretch.start, offset + stretch.stop]))
             outcomes = find_outcomes(written, said[near], distances)
-            used = is_teaching[written[:, 1:].sum(axis=1) // 2]
+            used = is_usable[written[:, 1:].sum(axis=1) // 2]
             if np.sum((outcomes == canonical.codes)[used]) > MIN_KEPT_SHARE * used.sum():
                 contexts = describe_contexts(canonical, lexicon)
                 examples.append(Examples(canonical.codes[used], contexts[used], outcomes[used]))
@@ -97,8 +99,8 @@ def _fit_departures(
     labels = (assign_labelled_states(recording, lexicon) for recording in corpus if recording.given)
     used = np.concatenate([*labels, *states.values()])
     n_frames = np.bincount(used[used >= 0] // N_STATES, minlength=lexicon.filler)[: lexicon.filler]
-    is_free = (n_frames >= MIN_PHONE_FRAMES) & ~_mark_pauses(lexicon)
-    return Departures.fit(examples, distances, is_free)
+    can_change = (n_frames >= MIN_PHONE_FRAMES) & ~_mark_pauses(lexicon)
+    return Departures.fit(examples, distances, can_change)
 
 
 def fit_second_search(
@@ -108,7 +110,7 @@ def fit_second_search(
     n_threads: int,
     is_canonical: bool,
 ) -> SecondSearch:
-    """Fit on the `given` labels, and on the aligned `states` of the recordings by name.
+    """Fit on the recordings' `given` labels, and on the aligned `states`, keyed by their names.
 
     With `is_canonical`, no departures are learnt.
     """

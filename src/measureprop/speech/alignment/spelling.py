@@ -12,18 +12,19 @@ from measureprop.speech.recording import Recording
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import to_nfc
 
-# Letters stand for phones until complete labels cover this share of the letters in the texts.
+# Letters stand for phones until those that occur as labels in fully labelled recordings make up
+# 75% of the transcripts' text.
 MIN_LABELLED_SHARE = 0.75
-MAX_IDEOGRAPH_SHARE = 0.1  # Texts with more Chinese characters than this need a dictionary.
+MAX_IDEOGRAPH_SHARE = 0.1  # Texts that are over 10% Chinese characters need a dictionary.
 
 
 def choose_letters(
     words: Counter[str], corpus: list[Recording], pause: str, rename: Callable[[str], str]
 ) -> list[str]:
-    """Return the letters of the words if they are to stand for phones, and otherwise none.
+    """Return the words' letters if they should be used as phones, and otherwise an empty list.
 
-    They do if there are no labels. They also do if the labels are those letters, as after a few
-    corrections of such a run, and too few to train G2P on.
+    Letters are used if there are no labels. They are also used if every label is such a letter and
+    the labels are too few to train G2P on, as when a user has corrected a few exported letters.
     """
     counts: Counter[str] = Counter()
     for word, count in words.items():
@@ -38,7 +39,8 @@ def choose_letters(
     if not letters or n_ideographs > MAX_IDEOGRAPH_SHARE * counts.total():
         if any(recording.given for recording in corpus):
             return []
-        fault = "Chinese characters don't show how they sound" if n_ideographs else "they have none"
+        fault = "Chinese characters don't show how they sound"
+        fault = fault if n_ideographs else "the transcripts contain no letters"
         raise InputError(
             f"No recording has labels, so the transcripts' letters must stand for phones, but "
             f"{fault}. Give {setting('dataset.dictionary')}, or spell the texts out in an alphabet "
@@ -67,7 +69,7 @@ class SpelledVocabulary(Vocabulary):
         self._max_rule_length = max((len("".join(split_letters(r))) for r in table), default=0)
 
     def find_rules(self, letters: str) -> list[str]:
-        """Return the table's entries for a run of letters in decomposed form."""
+        """Return the table's entries for a run of letters, which is in Unicode's NFD form."""
         for typed in (to_nfc(letters), name_letter(letters)):
             # Folding the case must not turn ss into ß.
             if rules := [rule for rule in self._table.find(typed) if len(rule) == len(typed)]:

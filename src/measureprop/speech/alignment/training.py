@@ -33,8 +33,8 @@ MIN_LABELLED_SHARE = 0.15  # Labelled frames are weighted so as to make up at le
 MIN_UNLABELLED_SHARE = 0.1  # A recording that is 90% labelled is not aligned in training.
 N_VITERBI_ROUNDS = 2
 MAX_HELD_OUT_SHARE = 1 / 8  # `_realign` leaves at most this share of all frames out at a time.
-# A longer recording is dealt into folds a second at a time. Whole passages would often hold all
-# examples of a phone, since a word list has similar words side by side.
+# A longer recording is split into interleaved folds, 1 s at a time. A contiguous fold would often
+# hold all examples of a phone, since a word list has similar words side by side.
 STRIPE_FRAMES = 100
 MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, the default confidence weights stay.
 
@@ -201,7 +201,7 @@ def train_aligner(
         gaussians=gaussians,
         self_loop=training.self_loop,
         boundaries=fit_boundaries(corpus, lexicon, seed),
-        confidence_weights=np.zeros(2),  # These depend on the second search.
+        confidence_weights=np.zeros(2),  # `with_second_search` sets these below.
         typical_ratio=baseline.ratio,
         typical_deficit=baseline.deficit,
     )

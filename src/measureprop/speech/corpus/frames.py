@@ -65,7 +65,10 @@ class FrameStore:
         return Loudness(decibels, framing.frame_centres(len(decibels), rate), labelled)
 
     def add_cepstra(self, n_threads: int, *, fills_silence: bool = True) -> None:
-        """Give each recording the MFCCs that the aligner works on, unless it has them."""
+        """Give each recording the MFCCs that the aligner works on, unless it has them.
+
+        With `fills_silence`, digital silence is first replaced by the recording's background noise.
+        """
         if len(self.recordings[0].cepstra):
             return
         kind = FilledMfcc if fills_silence else Mfcc

@@ -44,12 +44,12 @@ class SpeechOrigin(Origin):
     min_duration: float = 0.03
     posteriors: str = "npy"
     textgrids: str = "full"
-    label_map: dict[str, str] = field(default_factory=dict)  # the class of a label, if another
+    label_map: dict[str, str] = field(default_factory=dict)  # the classes of renamed labels
     style: TextGridStyle = field(default_factory=TextGridStyle)
     pause: str = DEFAULT_PAUSE  # the class of pauses
     text: CorpusText | None = None  # the transcripts and the lexicon, if the corpus has them
     aligned: AlignedCorpus | None = None  # set only on the origin of predictions
-    # If decoded boundaries were moved, the time of the one before each row, or else NaN.
+    # For each row that starts a decoded phone, the refined time of that boundary, or else NaN.
     onsets: np.ndarray | None = None
     # For a small corpus, the other folds: splits that each test on different labelled recordings.
     further_splits: list[np.ndarray] = field(default_factory=list)

@@ -45,8 +45,11 @@ def find_blanks(segments: list[Segment], duration: float) -> list[Segment]:
     return [blank for blank in blanks if blank.end - blank.start > STEP_SECONDS + 1e-3]
 
 
-def _is_divided_export(recording: Recording) -> bool:
-    """Return whether its labels are in exported speakers' tiers, which are blank between turns."""
+def _is_export_by_speaker(recording: Recording) -> bool:
+    """Return whether its label file is an export with a tier for each speaker.
+
+    Such tiers are blank outside the speaker's turns, so their blanks say nothing about pauses.
+    """
     alignment = recording.alignment
     return bool(alignment and alignment.model_seconds and any(alignment.speakers))
 
@@ -88,10 +91,10 @@ class Pauses:
         }
 
     def _prefers_blanks(self, recordings: list[Recording]) -> bool:
-        """Return whether the labelled recordings leave their pauses blank, or show none.
+        """Return whether the user leaves pauses blank, which is also assumed if there are none.
 
-        A corrected export has few labels of the user's. Its other pauses count too, so that it
-        confirms the convention that it was written in.
+        A corrected export has few labels of the user's. So the pauses that the model wrote in it
+        count too, and a correction doesn't change how pauses are written.
         """
         named, blank, has_original = sum(self._seconds.values()), 0.0, False
         for recording in recordings:
@@ -99,7 +102,7 @@ class Pauses:
             exported = self._find_exported_pauses(recording)
             blank += exported.pop("", 0)
             named += sum(exported.values())
-            if not _is_divided_export(recording):
+            if not _is_export_by_speaker(recording):
                 blank += total_seconds(self.quiet_blanks[recording])
         return named <= MIN_LABELLED_SHARE * blank and (blank > 0 or has_original or not recordings)
 
@@ -160,7 +163,7 @@ class Pauses:
         own = self._sum_seconds_by_label([recording])
         if (exported := self._find_exported_pauses(recording)) and "" not in exported:
             return {self._rename(text): text for text in sorted(exported, key=exported.__getitem__)}
-        has_blanks = self.quiet_blanks[recording] and not _is_divided_export(recording)
+        has_blanks = self.quiet_blanks[recording] and not _is_export_by_speaker(recording)
         if "" in exported or (not own and (self._blanks_are_pauses or has_blanks)):
             return dict.fromkeys([self.name, *map(self._rename, self._pause_labels)], "")
         by_use = sorted(self._seconds, key=lambda label: (own.get(label, 0), self._seconds[label]))

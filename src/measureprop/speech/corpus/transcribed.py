@@ -32,7 +32,8 @@ from measureprop.utils.text import escape_name, join_names, to_nfc
 MAX_FOREIGN_SHARE = 0.25
 MIN_FOREIGN_SHARE_TO_WARN = 0.05
 MIN_PHONES_TO_COMPARE = 100  # A smaller sample may lack a common phone by chance.
-MIN_LINE_PHONES, MAX_LINE_PHONES = 1.5, 12  # Lines of this mean length are taken for single words.
+# If the lines of a phonetic transcript have 1.5 to 12 phones on average, each is taken for a word.
+MIN_LINE_PHONES, MAX_LINE_PHONES = 1.5, 12
 logger = logging.getLogger(__name__)
 
 

@@ -1,4 +1,4 @@
-"""The frames of a corpus from Whisper, which encodes several recordings in each window."""
+"""Extracting Whisper's features for a corpus, with a speaker's recordings packed into windows."""
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -22,13 +22,13 @@ from measureprop.speech.recording import Recording
 # Principal components are fitted on about 16,000 states, which are drawn from up to 500 windows.
 MAX_PCA_STATES = 16_000
 MAX_PCA_WINDOWS = 500
-THREAD_BYTES_PER_COLUMN = 50_000  # the memory that a thread needs for each column of a window
+THREAD_BYTES_PER_COLUMN = 50_000  # the memory that a thread needs for each column of the states
 Result = TypeVar("Result")
 Window = list[Excerpt]
 
 
 class WindowExtractor(FrameExtractor):
-    """Caches each file's log mels, then each window's states, and then the components of all."""
+    """Caches each file's log mels, each window's states, and the corpus's principal components."""
 
     recipe: Whisper
 
@@ -44,7 +44,8 @@ class WindowExtractor(FrameExtractor):
     def _estimate_bytes(self, cached_share: float) -> float:
         recipe = self.recipe
         states = 2 * recipe.state_width / MELS_PER_STATE
-        # A tenth is added for the log mels, the cepstra and the margins of long recordings.
+        # The states are in float16, and a tenth is added for the log mels, the cepstra and the
+        # margins of long recordings. The two sets of components are in float32 and float16.
         return 1.1 * states * (1 - cached_share) + (4 + 2) * recipe.expected_width
 
     def _count_threads(self) -> int:
@@ -68,10 +69,10 @@ class WindowExtractor(FrameExtractor):
         self,
         recordings: list[Recording],
         windows: Sequence[Window],
-        what: str,
+        stage_name: str,
         function: Callable[[Excerpt, np.ndarray], Result],
     ) -> Iterator[Result]:
-        """Yield `function` of each excerpt and its states, which are encoded unless cached.
+        """Yield `function(excerpt, states)` for each excerpt. Uncached windows are encoded first.
 
         Each window has one thread, so that the results don't depend on the number of threads.
         """
@@ -90,7 +91,7 @@ class WindowExtractor(FrameExtractor):
         network = nullcontext() if is_cached else self.recipe.use_network(self.context.device)
         with network, limit_threads(1), Team(self._count_threads()) as team:
             batches = row_blocks(len(windows), team.size)
-            for batch in track_progress(batches, what, len(batches)):
+            for batch in track_progress(batches, stage_name, len(batches)):
                 for results in team.map(apply, windows[batch]):
                     yield from results
 
@@ -129,7 +130,7 @@ class WindowExtractor(FrameExtractor):
         n_frames = {index: place.stop - place.start for index, place in places.items()}
         windows = self._plan_windows(recordings, n_frames)
 
-        # The sums are on disk, because each of very many files may be a speaker of its own.
+        # The sums are on disk, because a large corpus may have as many speakers as files.
         groups = number_groups(recordings, recipe.normalize)
         counts = np.zeros(max(groups) + 1, int)
         sums = writer.allocate("sums", (len(counts), 2, recipe.state_width), float)
@@ -155,11 +156,12 @@ class WindowExtractor(FrameExtractor):
         writer.save(**asdict(axes))
 
         n_rows = sum(n_frames.values())
-        high = writer.allocate("frames", (n_rows, axes.phones.shape[1]), np.float32)
-        low = writer.allocate("boundary_frames", (n_rows, axes.boundaries.shape[1]), np.float16)
+        phone_frames = writer.allocate("frames", (n_rows, axes.phones.shape[1]), np.float32)
+        shape = (n_rows, axes.boundaries.shape[1])
+        boundary_frames = writer.allocate("boundary_frames", shape, np.float16)
         outputs = (
-            (high, recipe.find_columns(recipe.layers), axes.phones),
-            (low, recipe.find_columns(recipe.boundary_layers), axes.boundaries),
+            (phone_frames, recipe.find_columns(recipe.layers), axes.phones),
+            (boundary_frames, recipe.find_columns(recipe.boundary_layers), axes.boundaries),
         )
 
         def project(excerpt: Excerpt, states: np.ndarray) -> None:

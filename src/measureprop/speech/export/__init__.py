@@ -1,1 +1,1 @@
-"""The files that a user takes away: TextGrids, the table of segments, a CTM and posteriors."""
+"""The output files for speech: TextGrids, the table of segments, a CTM and posteriors."""

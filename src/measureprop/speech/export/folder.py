@@ -30,7 +30,7 @@ EXPORTED_FILE = re.compile(
     r".*\.(TextGrid|npy)|classes\.txt|phones\.ctm|posteriors\.ark|(transcripts|segments)\.csv"
 )
 RECORDINGS_PER_BLOCK = 64  # The table is written for 64 recordings at a time, to bound memory.
-# Given a recording's index, it returns its phones and words, and its frames' probabilities.
+# This maps a recording's index to its phones and words, and to its frames' probabilities.
 LabelRecording = Callable[[int], tuple[LabelledRecording, np.ndarray]]
 
 
@@ -39,7 +39,7 @@ def _list_relative(folder: Path) -> list[Path]:
 
 
 def _move_into(draft: Path, folder: Path) -> None:
-    """Move the draft's files. An earlier export is set aside, as it may hold corrections."""
+    """Move the draft's files into `folder`. An earlier export may hold edits, so it is renamed."""
     present = list(map(str, _list_relative(folder)))
     has_our_file = "phones.ctm" in present or present == [TABLE_FILE]
     if has_our_file and all(map(EXPORTED_FILE.fullmatch, present)):
@@ -66,7 +66,10 @@ def _choose_keys(origin: SpeechOrigin) -> dict[int, str]:
 
 
 def order_recordings(origin: SpeechOrigin) -> list[int]:
-    """List the fully labelled recordings, and then the others by key, as Kaldi's tools need."""
+    """List the indices of the fully labelled recordings, and then those of the others.
+
+    The others are sorted by their keys in the CTM and the archive, as Kaldi's tools require.
+    """
     keys = _choose_keys(origin)
     return sorted(range(len(origin.recordings)), key=lambda index: keys.get(index, ""))
 

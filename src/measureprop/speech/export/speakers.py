@@ -16,7 +16,8 @@ from measureprop.speech.formats.segments import Segment
 from measureprop.speech.recording import Piece, Recording
 
 OVERLAP_FACTOR = 0.5  # A phone's confidence is halved where another person speaks too.
-MAX_EDIT_SHARE = 0.7  # A text whose phones differ more from the user's gives them no words.
+# The user's phones get no words if the text's pronunciation differs from them by over 70% in edits.
+MAX_EDIT_SHARE = 0.7
 
 
 @dataclass(frozen=True)
@@ -25,7 +26,7 @@ class Track:
 
     speaker: str  # empty for speech that no tier or transcript gives to a speaker
     typed: Segments  # the phones that a person has labelled, spelled as in their file
-    given: Segments  # the same with the classes' names, and with the pauses that were left blank
+    given: Segments  # the same after `label_map` and, for a lone speaker, with the blank pauses
     predicted: Segments
     words: Segments
     has_new_words: bool  # whether the aligner found the words' times, and not a person
@@ -41,7 +42,7 @@ def _to_tier(segments: list[Segment]) -> Segments:
 
 
 def _match_words(piece: Piece, phones: Segments, lexicon: Lexicon) -> Iterator[Segment]:
-    """Time a piece's words by pairing their pronunciations with a person's phones, by edits."""
+    """Time a piece's words by a Levenshtein alignment of their phones with the labelled ones."""
     pronunciations = list(map(lexicon.likeliest_phones, piece.words))
     expected = lexicon.families[np.concatenate(pronunciations)].tolist()
     labelled = lexicon.families[phones.map_labels(lambda name: lexicon.codes.get(name, -1), int)]
@@ -90,7 +91,7 @@ class LabelledRecording:
     def _get_turns(self, speaker: str) -> Segments:
         return Segments.from_rows(piece.span for piece in self._pieces.get(speaker, []))
 
-    def _name_classes(self, typed: Segments) -> Segments:
+    def _convert_to_classes(self, typed: Segments) -> Segments:
         given = typed.rename(self.origin.label_map)
         given = given[given.labels != ""]
         if self.has_several_speakers:
@@ -99,7 +100,7 @@ class LabelledRecording:
         return Segments.join([given, blanks.clip(typed.find_gaps()).drop_shorter(SLIVER_SECONDS)])
 
     def _divide_labels(self) -> dict[str, Segments]:
-        """Divide the user's phones by their tiers or, where those name no one, by the turns."""
+        """Assign the user's phones to speakers by their tiers' names, or else by the turns."""
         alignment, by_tier = self.recording.alignment, {"": self.recording.labelled}
         if alignment and any(alignment.speakers):
             by_tier = alignment.convert_speakers(self.recording.duration)
@@ -113,8 +114,8 @@ class LabelledRecording:
     def _make_track(
         self, speaker: str, typed: Segments, predicted: Segments, words: Segments
     ) -> Track:
-        """Without aligned `words`, take their times from the user's tier, or from their phones."""
-        pieces, given = self._pieces.get(speaker, []), self._name_classes(typed)
+        """Build a track. If no words were aligned, the user's word tier or phones time them."""
+        pieces, given = self._pieces.get(speaker, []), self._convert_to_classes(typed)
         if len(words) or not self.origin.text or self.origin.text.lexicon.is_phonetic:
             are_new = not all(piece.is_exact for piece in pieces)
             return Track(speaker, typed, given, predicted, words, are_new)
@@ -129,7 +130,7 @@ class LabelledRecording:
 
     @cached_property
     def tracks(self) -> list[Track]:
-        """One track or, if several people speak, one for each and a last for all other speech."""
+        """A track for each speaker. If there are several, any other speech gets a last track."""
         recording, aligned = self.recording, self.aligned
         decoded = Segments.join(self.runs)
         spans = Segments.from_rows((run.starts[0], run.ends[-1]) for run in self.runs)
@@ -142,7 +143,7 @@ class LabelledRecording:
         overlaps = Segments.from_rows(recording.overlaps)
         in_overlap = np.where(overlaps.locate(phones.midpoints) >= 0, OVERLAP_FACTOR, 1)
         phones = replace(phones, confidences=phones.confidences * in_overlap)
-        # Where the user has labelled one of two who overlap, the other still needs phones.
+        # Where two speakers overlap and the user has labelled one, the other still needs phones.
         spans = Segments.join([spans, overlaps.clip(spans.find_gaps())]) if len(spans) else spans
         turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
         between_turns = Segments.join(turns.values()).find_gaps()

@@ -15,8 +15,8 @@ from measureprop.speech.formats.textgrid import ArrayTier, TextGrid, format_tier
 from measureprop.speech.recording import Recording
 from measureprop.utils.text import choose_encoding, common_encoding
 
-MAX_END_MISMATCH_SECONDS = 0.02  # A TextGrid that ends this near its audio's end keeps its length.
-MAX_ROUNDING_ERROR = 5e-8  # A time this near to one of the user's boundaries is that boundary.
+MAX_END_MISMATCH_SECONDS = 0.02  # A TextGrid that ends within 20 ms of its audio keeps its length.
+MAX_ROUNDING_ERROR = 5e-8  # A time within 50 ns of one of the user's boundaries is snapped to it.
 
 
 def _find_nearest(times: np.ndarray, choices: np.ndarray) -> np.ndarray:
@@ -31,12 +31,12 @@ class _TimeAxis:
     grid: TextGrid
     duration: float  # the audio's, as we decode it
     shift: float
-    is_praats: bool  # whether it is the axis of Praat's decoding of an MP3
+    is_on_praat_axis: bool  # whether it is the axis of Praat's decoding of an MP3
     boundaries: np.ndarray  # all times in the user's tiers, sorted
 
     @classmethod
     def of(cls, recording: Recording) -> Self:
-        """A new TextGrid for an MP3 follows Praat's decoding, so as to line up with it there."""
+        """Return the axis of the user's TextGrid or of a new one, which for an MP3 is Praat's."""
         source, duration = recording.textgrid, recording.duration
         if source and source.grid:
             grid, shift = source.grid, source.start_time(duration)
@@ -48,6 +48,7 @@ class _TimeAxis:
         return cls(grid, duration, axis.offset if axis else 0.0, axis is not None, np.zeros(0))
 
     def convert(self, times: np.ndarray) -> np.ndarray:
+        """Convert times in the audio to times in the TextGrid."""
         own, end = self.boundaries, self.grid.span[1]
         shifted = (times + self.shift).round(9)
         if len(own):  # Shifting there and back must not move a boundary by a rounding error.
@@ -55,7 +56,7 @@ class _TimeAxis:
             shifted = np.where(abs(nearest - shifted) < MAX_ROUNDING_ERROR, nearest, shifted)
         if abs(self.duration + self.shift - end) < MAX_END_MISMATCH_SECONDS:
             shifted[times == self.duration] = end
-        if self.is_praats:
+        if self.is_on_praat_axis:
             # Praat's decoding may start earlier or end later than ours. The first and the last
             # label are extended over that time, up to the user's nearest boundary. The span must
             # not change, as it identifies Praat's time axis.
@@ -75,7 +76,7 @@ def _make_prefix(labelled: LabelledRecording, speaker: str) -> str:
 
 
 def _choose_target(labelled: LabelledRecording, prefix: str) -> str:
-    """Return the name of the tier that gets the phones of the speaker with this prefix."""
+    """Return the name of the tier for the model's phones. `prefix` is like "Ann - ", or empty."""
     recording, source = labelled.recording, labelled.recording.textgrid
     if source and source is recording.alignment and not recording.gaps:
         return prefix + model_tiers.COMPARISON_TIER

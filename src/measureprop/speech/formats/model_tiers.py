@@ -24,10 +24,10 @@ WORD_SOURCE_TIER = "word source"  # It marks the words as "label source" marks t
 GIVEN = "given"  # the mark of a person's label
 MODEL = "model: "  # The mark of a model's label is this prefix and the label.
 SUGGESTION = "suggestion "  # the prefix of every text in the tier "label next"
-# A plain TextGrid has no tier for marks. There a model's boundaries lie 1 ns after a multiple of
-# 0.1 ms, which Praat keeps when it saves the file, and which no person or other program produces.
+# A plain TextGrid has no tier for marks, so the model's times carry a watermark: each lies 1 ns
+# after a multiple of 0.1 ms. Praat preserves that when it saves the file.
 TIME_MARK = 1e-9
-MIN_MARKED_SHARE = 0.001  # In a long tier, fewer times could have that form by chance.
+MIN_MARKED_SHARE = 0.001  # Up to 0.1% of a long tier's times may match the watermark by chance.
 _Mark = tuple[tuple[float, float], str]  # an interval's rounded times, and the text of its mark
 
 
@@ -103,7 +103,7 @@ class Provenance:
         ]
 
     def _find(self, name: str, is_exported: Callable[[Tier], bool]) -> list[Tier]:
-        """Find the exported tiers of this name, with any speaker, and any added apostrophes."""
+        """Find the exported tiers of this name, ignoring a speaker prefix and any apostrophes."""
         named = (t for t in self._tiers if t.name.rpartition(" - ")[2].rstrip("'") == name)
         return [tier for tier in named if not tier.has_points and is_exported(tier)]
 
@@ -133,7 +133,7 @@ class Provenance:
         return tier._replace(segments=segments)
 
     def measure_model_labels(self, tiers: list[Tier]) -> dict[str, float]:
-        """Return the seconds of each label that a model wrote in these tiers, also of blanks."""
+        """Return the total seconds of each unchanged model label in these tiers, blanks too."""
         seconds: dict[str, float] = defaultdict(float)
         for segment in (segment for tier in tiers for segment in tier.segments):
             if _expected_mark(segment) in self._marks:
@@ -158,7 +158,7 @@ class Provenance:
 
 
 def mark_times(times: np.ndarray, fixed: np.ndarray) -> np.ndarray:
-    """Mark the times as a model's, for a plain TextGrid. Those among the `fixed` ones stay."""
+    """Add the watermark of a plain TextGrid to the times, except to those among `fixed`."""
     return np.where(np.isin(times, fixed), times, (times.round(4) + TIME_MARK).round(9))
 
 
@@ -168,7 +168,7 @@ def _has_marked_times(tier: Tier) -> bool:
 
 
 def drop_unreached(tier: ArrayTier) -> ArrayTier:
-    """Empty the intervals whose labels were a model's."""
+    """Drop the `UNREACHED` intervals, which is how `remove_model_labels` leaves a model's."""
     return tier._replace(segments=tier.segments[tier.segments.labels != UNREACHED])
 
 

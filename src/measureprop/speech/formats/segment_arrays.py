@@ -36,7 +36,7 @@ class Segments:
 
     @classmethod
     def join(cls, parts: Iterable["Segments"]) -> "Segments":
-        """Put the segments of all parts in one order of time."""
+        """Concatenate the parts, which must each be sorted, and sort the result by time."""
         filled = [part for part in parts if len(part)]
         if len(filled) < 2:
             return filled[0] if filled else cls.from_rows([])
@@ -88,7 +88,10 @@ class Segments:
         return np.where(times < np.append(self.ends, -np.inf)[index], index, -1)
 
     def find_gaps(self) -> "Segments":
-        """Return the spans that no segment covers, also before and after all. They may overlap."""
+        """Return the spans that no segment covers. The segments may overlap.
+
+        The first and the last gap reach far beyond the ends of any recording.
+        """
         starts = np.append(-OPEN_END, np.maximum.accumulate(self.ends))
         ends = np.append(self.starts, 2 * OPEN_END)
         return Segments.from_times(starts[ends > starts], ends[ends > starts])
@@ -108,7 +111,7 @@ class Segments:
         return replace(parts, starts=starts, ends=np.minimum(parts.ends, spans.ends[span]))
 
     def drop_shorter(self, seconds: float) -> "Segments":
-        """Keep only the segments that last longer than this."""
+        """Keep only the segments that last longer than `seconds`, so 0 drops the empty ones."""
         return self[self.durations > seconds]
 
     def trim_overlaps(self) -> "Segments":

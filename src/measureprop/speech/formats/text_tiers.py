@@ -167,11 +167,14 @@ def _list_words(tier: Tier) -> list[str]:
 
 
 def _name_speakers(tiers: list[Tier]) -> list[Tier]:
-    """Set each tier's participant: the speaker it states or, among several, else its own name."""
+    """Set each tier's `participant` to its speaker, if its name or its ELAN attributes give one.
+
+    Otherwise the tier's own name stands for the speaker, unless there is only one speaker.
+    """
     words = [tier for tier in tiers if infer_role(tier) == Role.TIMED_WORDS]
 
     def find_owner(tier: Tier) -> Tier:
-        """Utterances that add to a tier of words belong to that tier's speaker."""
+        """Return the word tier that covers the same speech as a tier of utterances, or `tier`."""
         candidates = (t for t in words if _is_same_speaker(tier, t) is not False)
         owners = (t for t in candidates if tier not in words and _cover_same_speech(tier, t))
         return next(owners, tier)

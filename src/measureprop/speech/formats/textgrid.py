@@ -26,7 +26,7 @@ _TOKEN = re.compile(
     re.VERBOSE,
 )
 INTERVAL, POINT = (float, float, str), (float, str)  # the types of their tokens
-# These are the parts of the long form. Praat ends most lines with a space.
+# These are the templates of Praat's long text format, in which most lines end with a space.
 _HEADER_LINES = (
     'File type = "ooTextFile"\nObject class = "TextGrid"\n\n'
     "xmin = %r \nxmax = %r \ntiers? <exists> \nsize = %d \nitem []: \n"

@@ -29,7 +29,8 @@ from measureprop.utils.checks import InputError
 from measureprop.utils.text import read_text
 
 TIMIT_RATE = 16_000
-MAX_OVERLAP_SHARE = 0.5  # A passage isn't aligned if its speaker's others cover over half of it.
+# A passage isn't aligned if other passages of the same speaker overlap more than half of it.
+MAX_OVERLAP_SHARE = 0.5
 # Recognisers leave ANSI colour codes in their output, and concatenation leaves byte-order marks.
 _INVISIBLE = re.compile(r"\x1b\[[0-9;]*[mK]|\ufeff")
 _TWO_NUMBERS = re.compile(r"\s*([0-9]{1,12})\s+([0-9]{1,12})(\s+|$)")
@@ -252,8 +253,10 @@ def read_kaldi_text(path: Path, encoding: str | None) -> dict[str, list[Passage]
         recording, span = utterance, None
         if utterance in segments:
             recording, span = _parse_kaldi_segment(segments_path, utterance, segments[utterance])
-        speaker = speakers.get(utterance, "")  # Kaldi uses the utterance's id for an unknown one.
-        passages[recording].append(Passage(text, span, speaker=speaker * (speaker != utterance)))
+        speaker = speakers.get(utterance, "")
+        if speaker == utterance:  # By Kaldi's convention, that means that the speaker is unknown.
+            speaker = ""
+        passages[recording].append(Passage(text, span, speaker=speaker))
     if not passages:
         raise InputError(f"{path} is empty.")
     return passages
