@@ -3,6 +3,8 @@
 from dataclasses import replace
 
 import numpy as np
+from scipy.optimize import brentq
+from scipy.special import expit
 from sklearn.linear_model import LogisticRegression
 
 from measureprop.hmm.lattice import N_STATES
@@ -36,7 +38,7 @@ MAX_HELD_OUT_SHARE = 1 / 8  # `_realign` leaves at most this share of all frames
 # A longer recording is split into interleaved folds, 1 s at a time. A contiguous fold would often
 # hold all examples of a phone, since a word list has similar words side by side.
 STRIPE_FRAMES = 100
-MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, the default confidence weights stay.
+MIN_PHONES_TO_CALIBRATE = 100  # With fewer correct phones, only the intercept is fitted.
 
 
 def _make_g2p_example(piece: Piece, recording: Recording, lexicon: Lexicon) -> Example | None:
@@ -209,6 +211,16 @@ def train_aligner(
     return aligner.with_second_search(second), dict(zip(names, mismatches, strict=True))
 
 
+def shift_intercept(weights: np.ndarray, misfits: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Adapt the weights to a few phones, of whose frames these `shares` are right.
+
+    The shift has a standard normal prior, so that the defaults prevail over a handful of phones.
+    """
+    log_odds, limit = np.polyval(weights, misfits), len(shares) + 1
+    shift = brentq(lambda by: np.sum(shares - expit(log_odds + by)) - by, -limit, limit)
+    return weights + np.array([0, shift])
+
+
 def fit_confidence_weights(
     aligner: Aligner, held_out: list[tuple[Recording, AlignedSpeech]]
 ) -> np.ndarray:
@@ -222,7 +234,9 @@ def fit_confidence_weights(
             n_right.append(np.sum(codes == aligner.lexicon.codes.get(phone.label, -2)))
             n_wrong.append(np.sum(codes >= 0) - n_right[-1])
     if np.count_nonzero(n_right) < MIN_PHONES_TO_CALIBRATE or not any(n_wrong):
-        return aligner.confidence_weights
+        n_frames = np.add(n_right, n_wrong)
+        shares = np.array(n_right)[n_frames > 0] / n_frames[n_frames > 0]
+        return shift_intercept(aligner.confidence_weights, np.ravel(misfits)[n_frames > 0], shares)
     is_right = np.repeat([True, False], len(misfits))
     fitted = LogisticRegression().fit(2 * misfits, is_right, sample_weight=n_right + n_wrong)
     return np.append(fitted.coef_, fitted.intercept_)
