@@ -2,7 +2,7 @@ defaults:
   - _self_
   - graph: knn
   - features: none
-  # A file of features may name a `default_method`. It can't override this group, which follows it.
+  # A file in features/ may set `default_method`, since Hydra doesn't let it override a later group.
   - method: ${oc.select:default_method,mp}
   - dataset: digits
   - optional tuned: ${features}_${oc.select:method,${oc.select:default_method,mp}}
@@ -29,7 +29,7 @@ seed: 0
 threads: null
 # The folder of the runs and of the MLflow store.
 results_dir: results
-# The folder of a single run, which must be new or empty, or hold an earlier run. That is renamed first. By default a dated folder in `results_dir/runs`.
+# The folder of a single run, which must be new, be empty or hold an earlier run. An earlier run is renamed first. By default it is a dated folder in `results_dir/runs`.
 out: null
 # The folder of cached features and graphs. By default `cache` within `results_dir`.
 cache_dir: null

@@ -1,4 +1,4 @@
-"""`out=` names the run's folder, and never costs the user a file."""
+"""`out=` names the run's folder, and never deletes or overwrites a file."""
 
 import json
 
@@ -58,7 +58,7 @@ def test_a_repeat_gets_its_own_folder_in_the_same_store(tmp_path):
         ("study=few_labels out=new", "study.name"),
     ],
 )
-def test_a_folder_that_cant_be_the_runs_is_refused_untouched(tmp_path, arguments, advice):
+def test_an_unsuitable_folder_is_refused_and_left_untouched(tmp_path, arguments, advice):
     (tmp_path / "mine").mkdir()
     (tmp_path / "mine" / "classes.csv").write_text("my classes")
     run = command(*arguments.split(), cwd=tmp_path)

@@ -62,7 +62,7 @@ def test_the_context_decides_where_the_sound_does_not(departures):
     assert hear(departures, "kada kad", *["k", "a", "dt", "a"], *["k", "a", "dt"]) == "kadakat"
 
 
-def test_a_clear_sound_overrules_the_habit(departures):
+def test_clear_acoustic_evidence_overrules_the_context(departures):
     assert hear(departures, "had", *"had") == "had"
     assert hear(departures, "had", *"at") == "at"
 

@@ -18,7 +18,7 @@ from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError
 
 MAX_FEATURES = 4096  # The time of a fit grows with the cube of the features.
-SHRINKAGE = 0.3  # The covariance is drawn this far towards a multiple of the identity.
+SHRINKAGE = 0.3  # The covariance is shrunk by 30% towards a multiple of the identity.
 STATE_PSEUDO_COUNT = 3.0  # A state's mean is smoothed with 3 rows at the mean of its class.
 GROUP_PSEUDO_COUNT = 10.0  # A class's mean is smoothed with 10 rows at the mean of its group.
 UNSEEN_PENALTY = 50.0  # This is subtracted from the scores of a class that had no rows.
@@ -73,7 +73,10 @@ class ProbeStatistics:
 def _smooth_means(
     statistics: ProbeStatistics, parents: np.ndarray, prior: np.ndarray, pseudo_count: float
 ) -> np.ndarray:
-    """Return for each state the mean of all states with its parent, smoothed towards `prior`."""
+    """Pool the states that have the same number in `parents`, and shrink towards `prior`.
+
+    Returns a row for each state, which is the mean of its pool.
+    """
     members = sp.csr_array((np.ones(len(parents)), (parents, np.arange(len(parents)))))
     sums, counts = members @ statistics.sums, members @ statistics.counts
     return (sums[parents] + pseudo_count * prior) / (counts[parents, None] + pseudo_count)
@@ -85,7 +88,7 @@ class Probe:
 
     means: np.ndarray  # (states, features)
     whitening: np.ndarray  # Rows times this matrix have the identity as their covariance.
-    is_seen: np.ndarray  # whether each state's class had any rows
+    is_seen: np.ndarray  # whether each state's class, or its group if there are groups, had rows
 
     @classmethod
     def fit(
@@ -160,9 +163,9 @@ class Probe:
 
     @cached_property
     def axes(self) -> np.ndarray:
-        """The discriminant axes as columns, from the one that separates the states best.
+        """The discriminant axes as columns, starting with the one that separates the states best.
 
-        The variance within a state is 1 along each. There is at most one fewer than states.
+        The variance within a state is 1 along each axis. With n states there are at most n - 1.
         """
         means = self._whitened_means[self.is_seen] if self.is_seen.any() else self._whitened_means
         with limit_threads(1):

@@ -43,8 +43,8 @@ from measureprop.utils.checks import InputError, UnreachedWarning, check_number
 from measureprop.utils.warnings import filter_warnings
 
 VOTE_PRIOR_EXPONENT = 0.5  # Votes favour frequent classes, so they are divided by the prior's root.
-# The scores that decode best are overconfident as probabilities. Those of an undecoded row weigh
-# the scores and the log prior with these factors.
+# The scores that decode best are overconfident as probabilities. So a frame's probabilities before
+# decoding are the softmax of 0.5 times its scores plus 0.25 times the log prior.
 FRAME_WEIGHT, FRAME_PRIOR_WEIGHT = 0.5, 0.25
 # The solver stops early, as further iterations barely change the votes.
 SOLVER_SETTINGS: dict[str, Any] = {"tol": 1e-2, "max_iter": 25}
@@ -66,7 +66,7 @@ class _EmbeddedRows(LazyRows):
 
 @dataclass(kw_only=True)
 class ProbePredictor:
-    """The probe and, unless it is used alone, the vote of the graph in its own coordinates."""
+    """Scores new rows by the probe and, if there is a graph, by their nearest nodes in `space`."""
 
     probe: Probe
     probe_weight: float
@@ -104,7 +104,7 @@ class _ProbePosterior(Posterior):
         n_states = scores.shape[1] // len(self.classes)
         scores = scores.reshape(len(numbers), len(self.classes), n_states)
         if self._votes is not None and self._nodes is not None:
-            # A row between two nodes gets the mean of theirs.
+            # A row between two nodes gets the mean of their log votes.
             before = np.searchsorted(self._nodes, numbers, "right") - 1
             after = np.searchsorted(self._nodes, numbers)
             used, pairs = np.unique(np.append(before, after), return_inverse=True)
@@ -122,7 +122,7 @@ class _ProbePosterior(Posterior):
 
 
 def _choose_nodes(codes: np.ndarray, follows: np.ndarray) -> np.ndarray:
-    """Return every second frame, the ends of each recording, and any labelled segment of one."""
+    """Return every second frame, each recording's first and last, and all one-frame segments."""
     is_node = ~follows | ~np.append(follows[1:], False)
     is_node[::2] = True
     given = np.flatnonzero(codes >= 0)
@@ -179,7 +179,7 @@ class ProbePropagation(GraphClassifier):
         return self.graph_weight > 0
 
     def _make_propagation(self) -> MeasurePropagation:
-        """Return the estimator for the nodes, which it is given in their final coordinates."""
+        """Return the graph's estimator. Its input is already projected, so it scales nothing."""
         graph = replace(
             self.resolve_graph_settings(),
             metric="euclidean",

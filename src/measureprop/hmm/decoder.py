@@ -285,8 +285,8 @@ def _fit_state_weights(
 ) -> np.ndarray:
     """Return the `sequence_weights` that give the decoded phones the least Brier score.
 
-    With few labels, a log loss would be ruled by a few gross errors, and give far too little
-    confidence. Held-out frames may be single ones, so they are decoded with some context.
+    With few labels, a few gross errors would dominate a log loss, and the confidences would be far
+    too low. Held-out frames may be isolated, so they are decoded with the frames around them.
     """
     is_near = maximum_filter1d(held_out >= 0, 2 * MIN_RUN_FRAMES + 1)
     runs = [run for run in _choose_runs(follows, is_near, 1) if (held_out[run] >= 0).any()]

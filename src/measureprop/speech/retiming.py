@@ -1,4 +1,4 @@
-"""Placing the boundaries of decoded phones, in the way that those of aligned phones are placed."""
+"""Refining the boundaries of decoded phones, with the same model as for aligned phones."""
 
 from dataclasses import dataclass, replace
 
@@ -20,9 +20,10 @@ from measureprop.speech.formats.segment_arrays import Segments
 
 
 class _RetimedPosterior(PosteriorView):
-    """A decoded posterior, in which a frame that has changed phones repeats its phone's nearest.
+    """A decoded posterior after its boundaries have moved.
 
-    With its own probabilities, such a frame would lower the confidence of a phone that it improves.
+    A frame that now lies in another phone copies the nearest frame that was decoded as that phone.
+    Its own probabilities favour its old phone, and would lower the confidence of the new one.
     """
 
     def __init__(self, source: Posterior, source_rows: np.ndarray) -> None:
@@ -68,10 +69,10 @@ class Retimer:
                 edges = np.r_[0, find_boundaries(path), len(path)]
                 rough = recording.time_before(frames[edges[1:-1]])
                 times = np.array(placer.refine(codes[path[edges[:-1]]], rough, span))
-                # As in `label_frames`, the offset decides the side of a boundary on a centre.
+                # As in `label_frames`, a frame centred on a boundary belongs to the later phone.
                 firsts = np.searchsorted(recording.centres[frames] + 1e-5, times)
-                holders = firsts.searchsorted(np.arange(len(path)), "right")
-                limits = rows.start + edges[holders], rows.start + edges[holders + 1] - 1
+                new_phones = firsts.searchsorted(np.arange(len(path)), "right")
+                limits = rows.start + edges[new_phones], rows.start + edges[new_phones + 1] - 1
                 source_rows[rows] = source_rows[rows].clip(*limits)
                 onsets[rows][firsts[firsts < len(path)]] = times[firsts < len(path)]
 

@@ -118,7 +118,7 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
         aligner, aligned = train_and_align(task, y, self._output.aligned, is_final=is_final)
-        # The retimer would learn from the true segments, and not from labels with noise.
+        # With `label_noise` there is no retimer, because it would learn from the true segments.
         retimes = self.decoder == "sequence" and not self.options.label_noise
         retimer = fit_retimer(task, y, aligner) if retimes else None
         self._output = SpeechOutput(None, aligner, aligned, retimer)

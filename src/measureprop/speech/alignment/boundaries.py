@@ -1,8 +1,8 @@
-"""Placing the boundaries of a fixed sequence of phones, to less than a frame.
+"""Placing the boundaries of a fixed sequence of phones, more finely than the 10 ms frames.
 
 Each boundary starts from a rough time, and moves to the weighted mean of the candidates around it.
-A candidate's weight comes from the sound there, from its distance, and from the durations that it
-would give the phones.
+A candidate's weight comes from the sound there, from its distance to the rough time, and from the
+durations that it would give the phones. A "step" is 2.5 ms.
 """
 
 from dataclasses import dataclass, replace
@@ -25,20 +25,20 @@ from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.formats.segments import Span
 from measureprop.speech.recording import Piece, Recording
 
-# Small scales flatten the posteriors, so that an expected onset falls between frames. The first is
-# for the cepstra's scores alone, and the others for their sum with those of an encoder's probe.
+# Small acoustic scales flatten the posteriors, so that an expected onset falls between frames. The
+# Gaussians' scores are scaled by 0.1 alone, or by 0.05 when 0.03 times a probe's scores are added.
 ACOUSTIC_SCALE, SHARED_ACOUSTIC_SCALE, PROBE_SCALE = 0.1, 0.05, 0.03
 CANDIDATE_OFFSETS = np.arange(-24, 25, 2)  # in steps: every 5 ms, up to 60 ms from the rough time
 EVIDENCE_EXPONENT = 3  # It sharpens the peaks of the detector's output, or of spectral change.
 # A candidate is also weighted by a Gaussian around the rough time. Its standard deviation, in
 # seconds, is smaller without a detector, because not every spectral change is a boundary.
 DETECTOR_STD, CHANGE_STD = 0.025, 0.012
-DURATION_EXPONENT = 0.5  # It weakens the durations' say against the detector's.
-# A phone's mean log duration is smoothed with 3 average phones, and its variance with 10.
+DURATION_EXPONENT = 0.5  # It lowers the weight of the duration model relative to the detector.
+# These pseudo-counts shrink the mean and the variance of a phone's log duration to the average.
 MEAN_PSEUDO_COUNT, VARIANCE_PSEUDO_COUNT = 3, 10
 MIN_LOG_STD = 0.1  # Even if all labels are equally long, a phone's duration may vary by 10%.
 OPEN_LOG_STD = 2.0  # Pauses and unknown sounds may have almost any duration.
-MIN_SECONDS = 0.009  # Candidates that leave a phone less time than this are all but forbidden.
+MIN_SECONDS = 0.009  # Candidates that make a phone shorter than a frame get a negligible weight.
 
 
 def compute_expected_onsets(
@@ -71,7 +71,10 @@ def _fit_durations(corpus: list[Recording], lexicon: Lexicon) -> np.ndarray:
 
 
 def _weigh_durations(seconds: np.ndarray, durations: np.ndarray) -> np.ndarray:
-    """Weigh each phone's row of possible durations by its row of `_fit_durations`."""
+    """Return a Gaussian weight on the log of each candidate duration in `seconds`.
+
+    Both arrays have a row for each phone, and `durations` is as `_fit_durations` returns it.
+    """
     deviations = (np.log(np.maximum(seconds, MIN_SECONDS)) - durations[:, :1]) / durations[:, 1:]
     weights = np.exp(-0.5 * DURATION_EXPONENT * deviations**2) + 1e-9
     return np.where(seconds > MIN_SECONDS, weights, 1e-15)
@@ -88,7 +91,7 @@ def weigh_jointly(
     weights = weights.copy()
     weights[:1] *= _weigh_durations(times[:1] - span[0], durations[:1])
     weights[-1:] *= _weigh_durations(span[1] - times[-1:], durations[-1:])
-    # A duration depends only on the difference of two candidates' ranks, so each step of the
+    # A duration depends only on the difference of two candidates' indices, so each step of the
     # recursions is a convolution.
     lags = np.append(times[0, 0] - times[0, :0:-1], times[0] - times[0, 0])
     kernels = _weigh_durations(np.diff(times[:, :1], axis=0) + lags, durations[1:-1])
@@ -121,14 +124,14 @@ def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list
 
 @dataclass(frozen=True, kw_only=True)
 class BoundaryModel:
-    """What a corpus's labels have shown about where the boundaries between phones lie."""
+    """The models and settings that refine boundaries. The models are fitted on the labels."""
 
-    phones: list[str]  # by code. Any higher code stands for an unknown sound.
+    phones: list[str]  # indexed by code. Any higher code stands for an unknown sound.
     detector: Detector | None = None  # If None, boundaries move towards spectral change.
     durations: np.ndarray | None = None  # If None, each boundary moves independently.
     offsets: np.ndarray  # of the candidates from a rough time, in steps. If empty, nothing moves.
-    exponent: float
-    prior_std: float
+    exponent: float  # the power to which the acoustic evidence is raised
+    prior_std: float  # of the Gaussian around a rough time, in seconds
 
     def without_refinement(self) -> Self:
         """Return a quicker model, which keeps the rough times and reads no audio."""
@@ -196,7 +199,8 @@ class BoundaryPlacer:
         """Return the times of all boundaries in an aligned piece, including its two ends.
 
         `emissions` are the log likelihoods of its cepstra, and `probe_scores` those of an encoder's
-        features. The search's `onsets`, in frames from the piece's start, serve if no path fits.
+        features. The rough times are the expected onsets under those scores. If forward-backward
+        finds no path, they are the Viterbi `onsets`, which count frames from the piece's start.
         """
         if probe_scores is None:
             scores = ACOUSTIC_SCALE * emissions

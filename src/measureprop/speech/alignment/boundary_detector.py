@@ -36,7 +36,7 @@ N_PHONE_AXES = 10  # It sees 10 discriminant coordinates of the phone on each si
 # With an encoder, it sees 32 discriminant coordinates of the sound at the candidate, and their
 # change from 15 ms before it to 15 ms after it.
 N_ENCODER_AXES, SLOPE_STEPS = 32, 6
-# Its examples lie within 60 ms of a labelled boundary, and most densely within 15 ms.
+# Its training examples lie within 60 ms of a labelled boundary, and most densely within 15 ms.
 TRAINING_STEPS = np.r_[-24:-6:3, -6:7, 9:25:3]
 TARGET_STD = 0.005  # in seconds; its training target is a Gaussian around each labelled boundary
 MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that it is trained on
@@ -56,7 +56,7 @@ def weigh_by_distance(steps: np.ndarray, times: np.ndarray, std: float) -> np.nd
 
 @dataclass(frozen=True)
 class Acoustics:
-    """What a recording sounds like around any step. Nothing is read until it is needed."""
+    """A recording's acoustic features around any step. The audio is read when first needed."""
 
     recording: Recording
     probe: Probe | None  # on `Recording.boundary_features`, if there are any
@@ -147,10 +147,10 @@ def _compute_phone_coordinates(probe: Probe) -> np.ndarray:
 
 @dataclass(frozen=True)
 class Detector:
-    """A small network that has learnt where a corpus's labels put their boundaries."""
+    """A multilayer perceptron that scores candidate boundaries, trained on the labelled ones."""
 
     network: Network
-    phone_coordinates: np.ndarray
+    phone_coordinates: np.ndarray  # each phone's mean on the discriminant axes
     probe: Probe | None = None  # on `Recording.boundary_features`, if the corpus had them
 
     @classmethod
@@ -181,7 +181,10 @@ class Detector:
         return cls(network, coordinates, encoder_probe)
 
     def detect(self, acoustics: Acoustics, steps: np.ndarray, sides: np.ndarray) -> np.ndarray:
-        """Return each candidate's probability of being the boundary between the phones `sides`."""
+        """Return each candidate's probability of being the boundary.
+
+        `sides` holds the codes of the phones before and after each boundary.
+        """
         rows = acoustics.describe(steps, self.phone_coordinates[sides])
         logits = self.network.scores(rows, np.float32).astype(float)
         return expit(np.diff(logits)).reshape(steps.shape)
