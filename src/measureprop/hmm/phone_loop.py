@@ -44,7 +44,10 @@ class Transitions(NamedTuple):
 
 
 def _spread_over_states(emissions: np.ndarray, n_states: int) -> np.ndarray:
-    """Give each state the score of the best part that it overlaps. Shared scores stay single."""
+    """Give each state the score of the best part that it overlaps.
+
+    Scores that a class's states share are not repeated, and get a last axis of length 1.
+    """
     if emissions.ndim == 2:
         return emissions[:, :, None]
     n_parts = emissions.shape[2]

@@ -70,7 +70,7 @@ FEATURES: dict[str, FrameFeatures] = {
     "wav2vec2_layers": Wav2Vec2(layer=[1, 2, 3, 4, 5, 6, 7, 8], n_components=256),
     "whisper": Whisper(),
 }
-DEFAULT_METHODS = {"whisper": "probe"}  # by features; others leave the choice to the kind of data
+DEFAULT_METHODS = {"whisper": "probe"}  # With other features, the kind of data decides.
 
 _S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}
 _ON_CEPSTRA: dict[str, dict[str, Any]] = {

@@ -107,7 +107,7 @@ def note_prediction_problems(
 def _note_collapsed_classes(
     predicted: np.ndarray, given: np.ndarray, classes: np.ndarray, advice: str
 ) -> list[str]:
-    """Note the classes that get far fewer rows than labels. The first two count by class."""
+    """Note the classes that get far fewer rows than labels, given each class's two counts."""
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
     label_share = given / given.sum()
     is_unlikely = bdtrc(given - 1, given.sum(), shares) < COLLAPSE_SIGNIFICANCE / len(given)

@@ -67,9 +67,10 @@ class SpeechPredictions(Predictions):
         return self._undecoded
 
     def label_recording(self, index: int) -> tuple[LabelledRecording, np.ndarray]:
-        """Return a recording's phones and words, and its frames' probabilities if it is labelled.
+        """Return a recording's phones and words, and its frames' probabilities.
 
-        Every table and file takes its segments from here.
+        There are no probabilities for a recording that the model doesn't label. Every table and
+        file takes its segments from here.
         """
         origin, aligner = self.origin, self._output.aligner
         runs, probabilities = list[Segments](), np.zeros(0)

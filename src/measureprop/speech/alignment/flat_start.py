@@ -2,8 +2,8 @@
 
 A truly flat start only converges on many short utterances, whose ends constrain the alignment. One
 long recording needs a first guess at how pauses, sibilants, vowels and all other phones sound.
-The pauses that loudness alone reveals then keep the text in step with the audio, which matters most
-in a list of words.
+Pauses are also detected by their energy alone. They anchor the text to the audio during training,
+which matters most in a list of words.
 """
 
 from collections.abc import Iterator
@@ -42,9 +42,12 @@ MIN_PAUSE_SHARE = 0.15  # At least the quietest 15% of the frames are taken for 
 SIBILANT_SHARE = 0.1  # The 10% with the most high-frequency energy are taken for sibilants.
 VOWEL_SHARE = 0.47  # The loudest 47% of the frames outside pauses are taken for vowels.
 
-# A quiet stretch is a pause if it lasts 0.25 s. Its first and last 0.12 s may still be weak sounds.
+# A frame is well within a pause if the 12 frames on each side are quiet too. So a pause lasts at
+# least 0.25 s, and its edges may still be weak sounds.
 PAUSE_MARGIN = 12
-MAX_PAUSE_FRAMES = 30  # The rest is cut to 0.3 s, so that time runs in step with the text.
+# The inside of a longer pause is cut to 0.3 s, so that a word's position in the text predicts its
+# position in the audio.
+MAX_PAUSE_FRAMES = 30
 MISPLACED_COST = 1.0  # in nats, for each frame of a phone in a pause, or of a pause elsewhere
 
 
@@ -52,7 +55,7 @@ class _Part(NamedTuple):
     """A piece with shortened pauses, or a window of a long one."""
 
     recording: Recording
-    piece: Piece  # It gives the words.
+    piece: Piece  # Its words are aligned, but `rows` replaces its frames.
     rows: np.ndarray  # the frames to use, counted from the recording's start
     is_pause: np.ndarray  # whether each of them lies well within a pause
     is_window: bool = False  # A window has spare words, so a path may start and end anywhere.

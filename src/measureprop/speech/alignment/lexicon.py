@@ -26,7 +26,8 @@ MAX_G2P_EXAMPLES = 8000  # G2P is trained on a sample of about this many diction
 PAUSE_COST = 4.0  # for a pause between two words
 PHONETIC_PAUSE_COST = 8.0  # It is higher between phones, since most gaps there lie within a word.
 ONSET_PAUSE_COST = 12.0  # It is higher still between a consonant and the vowel after it.
-LINE_PAUSE_COST, IN_LINE_PAUSE_COST = 0.0, 16.0  # between and within the lines of a list in phones
+# If a phonetic text has a word on each line, these apply between two lines and within one.
+LINE_PAUSE_COST, IN_LINE_PAUSE_COST = 0.0, 16.0
 SKIP_COST = 30.0  # for leaving out a word
 # G2P competes with the dictionary in two cases, at these costs: for a word that can be read as a
 # compound of entries, and for a clitic such as 's.
@@ -112,7 +113,7 @@ class Lexicon:
     g2p: G2PModel | None = None  # If None, G2P is trained on the dictionary when needed.
     # A table of letters has the dictionary's form, with "" for a silent letter. It replaces G2P.
     table: dict[str, list[str]] = field(default_factory=dict)
-    letters_are_phones: bool = False  # whether the table only gives each letter its own name
+    letters_are_phones: bool = False  # whether the table just maps each letter to itself
     _cache: dict[str, Pronunciation | None] = field(default_factory=dict, init=False, repr=False)
 
     @property
@@ -182,7 +183,7 @@ class Lexicon:
 
     @cached_property
     def _words_in_table(self) -> set[str]:
-        """The table's entries that may be whole words, and so may not apply within other words."""
+        """The table's entries that could be whole words, and so could be wrong within others."""
         long = (entry for entry in self.table if len(entry) > MAX_DIGRAPH_LENGTH)
         return {entry for entry in long if "\t" in self.table[entry][0]}
 
@@ -201,7 +202,10 @@ class Lexicon:
         return _build_pronunciation(choices) if is_audible else None
 
     def _spell(self, word: str, vocabulary: SpelledVocabulary) -> Pronunciation | None:
-        """Pronounce a word by the table's longest entries, or else by its letters and digraphs."""
+        """Pronounce a word by the table's longest entries.
+
+        If those include whole words, the spelling without them is an alternative, at a cost.
+        """
         longest, short = vocabulary.spell(word), vocabulary.spell(word, self._words_in_table)
         preferred = self._join_rules(longest)
         if preferred and len(longest) > 1 and short != longest:
@@ -214,9 +218,8 @@ class Lexicon:
             return _pronounce_as_phone(self.codes[word]) if word in self.codes else None
         if self.vocabulary.find(word):
             found = self._look_up([word])
-            return (
-                found if found.arcs[:, 2].max() != EPSILON else None
-            )  # It may be a silent letter.
+            has_phones = found.arcs[:, 2].max() != EPSILON  # A silent letter's entry has none.
+            return found if has_phones else None
         if NOTE.fullmatch(word):
             return None
         if isinstance(self.vocabulary, SpelledVocabulary):
@@ -238,7 +241,7 @@ class Lexicon:
         return _add_alternative(compound, guess, GUESS_COST) if guess else compound
 
     def pronunciation(self, word: str) -> Pronunciation | None:
-        """Return a word's pronunciation, or None if it has none, as digits don't."""
+        """Return a word's pronunciation, or None if it has none, such as a number in digits."""
         if word not in self._cache:
             self._cache[word] = self._pronounce(word)
         return self._cache[word]

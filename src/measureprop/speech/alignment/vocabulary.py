@@ -80,7 +80,7 @@ class Vocabulary:
         return list(dict.fromkeys(found + [e for key in keys for e in self._by_key.get(key, [])]))
 
     def cover(self, word: str) -> list[str]:
-        """Return the entries that give a word its first pronunciation, one after the other."""
+        """Return the entries whose phones, when concatenated, are a word's first pronunciation."""
         return self.find(word)[:1]
 
     def _is_punctuation(self, character: str) -> bool:

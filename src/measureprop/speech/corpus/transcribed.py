@@ -146,11 +146,8 @@ class _Texts:
         lines = [self._to_classes(line.split()) for line in to_nfc(passage.text).splitlines()]
         lines = list(filter(None, lines))
         mean_length = sum(map(len, lines)) / max(len(lines), 1)
-        mark = (
-            LineStart
-            if len(lines) > 1 and MIN_LINE_PHONES < mean_length <= MAX_LINE_PHONES
-            else str
-        )
+        is_word_list = len(lines) > 1 and MIN_LINE_PHONES < mean_length <= MAX_LINE_PHONES
+        mark = LineStart if is_word_list else str
         return [phone for first, *others in lines for phone in (mark(first), *others)]
 
     def check_phones(self, min_count: int) -> None:

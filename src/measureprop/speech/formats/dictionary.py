@@ -1,4 +1,4 @@
-"""Pronunciation dictionaries in CMUdict's or the Montreal Forced Aligner's format, and tables."""
+"""Pronunciation dictionaries in CMUdict's or MFA's format, and tables from letters to phones."""
 
 import csv
 import logging
@@ -18,7 +18,7 @@ from measureprop.utils.text import join_names, read_text, to_nfc
 N_MFA_COLUMNS = 4  # a pronunciation's probability, and three numbers about the pauses around it
 _NUMBER = re.compile(r"(\d*[.,]\d+|\d+\.?)([eE][-+]?\d+)?")
 _FRACTION = re.compile(r"(?<!\S)\d+[.,]\d+(?!\S)")
-_COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*|^sep=.?$")  # The last is Excel's.
+_COMMENT = re.compile(r"^(;;|#(?!\S+\t)).*|\s#\s.*|^sep=.?$")  # Excel writes "sep=".
 _VARIANT_NUMBER = re.compile(r"(?<=.)\(\d+\)$")
 _QUOTED_CELL = re.compile(r'(?<![^\t])"((?:[^"\t]|"")*)"(?![^\t])')
 # A field with four letters in a row, or "IPA", belongs to a heading, as phone names are shorter.
@@ -79,7 +79,7 @@ def _drop_headings(lines: list[_Line], path: Path) -> list[_Line]:
     entries = lines[len(headings) :]
     if not headings or not entries:
         return lines
-    # A third column continues the phones only if it is headed as the second is, as "phone 2".
+    # A third column holds more phones only if its heading starts like the second's, as "phone 2".
     first, *others = headings[-1].text.lower().split("\t")
     has_more_columns = len({title[:3] for title in others if title}) > 1
     has_phones_first = others and _PHONES_TITLE.match(first) and not _PHONES_TITLE.match(others[0])

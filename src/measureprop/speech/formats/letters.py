@@ -8,7 +8,8 @@ from measureprop.utils.text import to_nfc
 
 # A larger dictionary is never a table, since it has enough words to train G2P on.
 MAX_TABLE_ENTRIES = 2000
-MIN_ALPHABET_SHARE = 2 / 3  # A table with many whole words lists this share of their letters.
+# A file of mostly whole words is still a table if it has rules for over 2/3 of its alphabet.
+MIN_ALPHABET_SHARE = 2 / 3
 MAX_DIGRAPH_LENGTH = 2  # A table's longer entries may be whole words.
 IDEOGRAPH = re.compile("[\u3005-\u3007\u3400-\u9fff\uf900-\ufaff\U00020000-\U0003ffff]")
 _TIE_BARS = "\u035c\u0361"
@@ -61,7 +62,7 @@ def name_letter(letter: str) -> str:
 
 
 def can_be_phone(letter: str) -> bool:
-    """Return whether a letter shows a sound. Digits, signs and Chinese characters don't."""
+    """Return whether a letter may stand for a phone. Digits, signs and Chinese characters can't."""
     is_letter = unicodedata.category(letter[0])[0] in "LM"
     return is_letter and not is_silent(letter) and not IDEOGRAPH.match(letter)
 

@@ -1,7 +1,8 @@
 """Replacing digital silence with the recording's own background noise.
 
 Editors leave digital silence where they mute or join recordings. Its log energy lies so far below a
-room's that it would dominate the features' normalisation, and no one model could fit both pauses.
+room's that it would dominate the features' normalisation, and no single model of a pause could fit
+both kinds of silence.
 """
 
 from dataclasses import dataclass
@@ -16,7 +17,7 @@ from measureprop.features.recipes import Mfcc
 # dither, and at least 60 dB below the loudest block.
 MAX_SILENT_POWER, MAX_SILENT_SHARE = 2.0**-30, 1e-6
 NOISE_BLOCKS = 11  # The noise is copied from a stretch of 0.11 s.
-NOISE_QUANTILE = 0.05  # It is not the very quietest stretch, which may be a fade.
+NOISE_QUANTILE = 0.05  # It is the stretch at the 5th percentile, as the quietest may be a fade.
 # If that stretch is within 20 dB of the loudest, it is speech, and is turned down to 40 dB below.
 MAX_NOISE_SHARE, MUTED_SHARE = 1e-2, 1e-4
 
