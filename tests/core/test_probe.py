@@ -27,7 +27,8 @@ def test_without_shrinkage_the_probe_is_discriminant_analysis():
     assert not coordinates[:, 3:].any()
     gap = probe.means[0] - probe.means[1]
     precision = np.linalg.inv(np.cov((X - probe.means[y]).T))
-    assert_allclose(probe.distances()[0, 1], np.sqrt(gap @ precision @ gap), rtol=1e-3)
+    first, second = probe.project(probe.means[:2], 3)
+    assert_allclose(np.linalg.norm(first - second), np.sqrt(gap @ precision @ gap), rtol=1e-3)
 
 
 def test_subtracting_a_fold_equals_leaving_it_out_and_a_weight_equals_copies():
@@ -44,7 +45,7 @@ def test_a_class_without_rows_never_wins_unless_it_has_a_group():
     statistics = ProbeStatistics.accumulate(X, y, 4)
     assert Probe.fit(statistics, 1).log_likelihoods(X)[:, 3].max() < -40
     grouped = Probe.fit(statistics, 1, groups=np.array([0, 1, 2, 2]))
-    assert grouped.distances()[3, :3].argmin() == 2
+    assert np.linalg.norm(grouped.means[:3] - grouped.means[3], axis=1).argmin() == 2
     assert grouped.log_likelihoods(X)[:, 3].max() == 0
 
 

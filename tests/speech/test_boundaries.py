@@ -16,7 +16,11 @@ from measureprop.estimators.network import Network
 from measureprop.speech import read_corpus
 from measureprop.speech.alignment import boundaries
 from measureprop.speech.alignment.boundaries import BoundaryPlacer, fit_boundaries, weigh_jointly
-from measureprop.speech.alignment.boundary_detector import Acoustics, Detector
+from measureprop.speech.alignment.boundary_detector import (
+    Acoustics,
+    Detector,
+    _sample_labelled_boundaries,
+)
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.formats.segments import Segment
 from measureprop.speech.formats.textgrid import TextGrid, Tier, format_textgrid
@@ -42,6 +46,13 @@ def record_tones(path, n_tones, seed, label_delay=None):
         late = edges + label_delay
         recording.given = list(map(Segment, late, late[1:], np.take(LEXICON.phones, codes)))
     return recording, codes, edges[1:-1]
+
+
+def test_the_detectors_examples_come_from_every_long_recording():
+    phones = [Segment(i / 10, (i + 1) / 10, LEXICON.phones[i % 2]) for i in range(5000)]
+    corpus = [Recording(name, None, name, given=phones) for name in "abcd"]
+    examples = _sample_labelled_boundaries(corpus, LEXICON, np.random.default_rng(0))
+    assert {one.name: len(times) for one, times, _ in examples} == dict.fromkeys("abcd", 1000)
 
 
 def refine(model, recording, codes, rough):

@@ -11,7 +11,6 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
-from scipy.spatial.distance import cdist
 
 from measureprop.core.rows import BLOCK_VALUES, Rows, iter_blocks, to_dense
 from measureprop.runtime.threads import limit_threads, row_blocks
@@ -156,10 +155,6 @@ class Probe:
         scores += bias
         scores -= scores.max(axis=1, keepdims=True)
         return scores
-
-    def distances(self, states: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """Return the Mahalanobis distances between the means of the given states."""
-        return cdist(self._whitened_means[states], self._whitened_means[states])
 
     @cached_property
     def axes(self) -> np.ndarray:

@@ -40,6 +40,9 @@ N_ENCODER_AXES, SLOPE_STEPS = 32, 6
 TRAINING_STEPS = np.r_[-24:-6:3, -6:7, 9:25:3]
 TARGET_STD = 0.005  # in seconds; its training target is a Gaussian around each labelled boundary
 MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that it is trained on
+# A recording gives only its share of those, so that one long recording can't supply them all. It
+# may always give 200, so that few files have to be read.
+MIN_QUOTA = 200
 N_UPDATES, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 1000, 256, 0.6, 3e-3  # for its training
 HIDDEN_WIDTHS = (128, 128)
 
@@ -115,10 +118,11 @@ def _sample_labelled_boundaries(
     corpus: list[Recording], lexicon: Lexicon, rng: np.random.Generator
 ) -> Iterator[tuple[Recording, np.ndarray, np.ndarray]]:
     """Yield recordings, with times at which two labelled phones meet and the codes of those two."""
-    n_wanted = MAX_EXAMPLES
+    n_wanted, n_segments = MAX_EXAMPLES, sum(len(recording.given) for recording in corpus)
     for recording in (corpus[index] for index in rng.permutation(len(corpus))):
         pairs = [(a, b) for a, b in pairwise(recording.given) if b.start - a.end < 1e-3]
-        pairs = [pairs[index] for index in rng.permutation(len(pairs))[:n_wanted]]
+        quota = max(MIN_QUOTA, MAX_EXAMPLES * len(recording.given) // max(n_segments, 1))
+        pairs = [pairs[index] for index in rng.permutation(len(pairs))[: min(quota, n_wanted)]]
         if pairs:
             sides = [[lexicon.codes[phone.label] for phone in pair] for pair in pairs]
             yield recording, np.array([b.start for _, b in pairs]), np.array(sides)

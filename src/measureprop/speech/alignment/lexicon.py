@@ -296,7 +296,7 @@ class Lexicon:
             is_phonetic=other.is_phonetic,
             dictionary=kept | entries,
             table=self.table | other.table,
-            letters_are_phones=self.letters_are_phones and not other.is_phonetic,
+            letters_are_phones=self.letters_are_phones and not (other.is_phonetic or entries),
         )
 
     def likeliest_phones(self, word: str) -> list[int]:

@@ -160,7 +160,8 @@ class _Texts:
             entries = [] if self._is_phonetic else self._vocabulary.cover(token)
             spoken = (self.dictionary[entry][0] for entry in entries if entry in self.dictionary)
             phones = self.class_of[token] if self._is_phonetic else "\t".join(spoken)
-            written.update(dict.fromkeys(phones.split("\t"), count))
+            for phone in phones.split("\t"):
+                written[phone] += count
         labels = self._labels.copy()
         for silent in ("", self._pause, *filter(PAUSE_NAME.fullmatch, self._labels)):
             del written[silent], labels[silent]
