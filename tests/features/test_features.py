@@ -4,11 +4,12 @@ import numpy as np
 import pytest
 import python_speech_features
 from numpy.testing import assert_allclose, assert_array_equal
+from sklearn.preprocessing import scale
 
 from measureprop import InputError
 from measureprop.core.rows import ContextRows
 from measureprop.features import mfcc, plp
-from measureprop.features.framing import append_deltas
+from measureprop.features.framing import Moments, append_deltas
 from measureprop.features.wav2vec2 import Wav2Vec2
 from measureprop.speech import read_audio
 from tests.helpers import SAMPLE
@@ -23,11 +24,27 @@ def test_mfcc_and_deltas_of_a_long_recording_match_the_library():
     assert_allclose(
         ours,
         python_speech_features.mfcc(samples.astype(float) * 32768, winfunc=np.hamming)[: len(ours)],
-        atol=1e-8,
+        atol=1e-3,  # We compute in float32, and the coefficients reach 100.
     )
     assert_allclose(
-        append_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-10
+        append_deltas(ours, 1)[:, 13:], python_speech_features.delta(ours, 2), atol=1e-5
     )
+
+
+@pytest.mark.parametrize("rate", [4000, 8000, 22050, 44100])
+def test_mfcc_matches_the_library_at_any_rate_and_in_digital_silence(rate):
+    samples = np.concatenate([SPEECH[:20000], np.zeros(5000), 1e-4 * SPEECH[20000:30000]])
+    ours, options = mfcc(samples, rate), {"nfft": 1 << (rate // 40).bit_length()}
+    theirs = python_speech_features.mfcc(samples * 32768, rate, winfunc=np.hamming, **options)
+    assert_allclose(ours, theirs[: len(ours)], atol=5e-3)
+
+
+def test_moments_pool_recordings_and_leave_a_constant_column_at_zero():
+    frames = np.random.default_rng(0).normal([0, 1e4, -36], [1, 0.1, 0], (50, 3)).astype("f4")
+    moments = Moments()
+    for part in np.split(frames, [1, 30]):
+        moments.add(part)
+    assert_allclose(moments.standardise(frames), scale(frames.astype(float)), atol=1e-6)
 
 
 @pytest.mark.parametrize(("name", "channel"), [("pcm16_ref", None), ("ulaw_2ch_8k_ref", 1)])
@@ -56,6 +73,7 @@ def test_silence_is_finite_at_any_rate(features, rate):
         (np.zeros(900, np.int16), "floats"),
         (np.zeros(9), "too short"),
         (np.full(900, np.nan), "NaN"),
+        (np.full(900, -1e20), r"in \[-1, 1\]; one has the size 1e\+20"),
     ],
 )
 def test_bad_samples_are_refused(features, samples, cause):

@@ -5,7 +5,6 @@ from collections.abc import Iterable, Iterator
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.ndimage import correlate1d
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number
@@ -13,6 +12,7 @@ from measureprop.utils.checks import InputError, check_number
 WINDOW_SECONDS = 0.025
 STEP_SECONDS = 0.01
 CHUNK_FRAMES = 2000  # the number of frames that are computed at once
+MAX_SAMPLE = 1e10  # The power of larger samples would overflow float32.
 MIN_STD = 1e-5  # A column with a smaller standard deviation is constant, as in digital silence.
 
 
@@ -41,8 +41,11 @@ def check_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
         raise InputError(
             f"samples must be floats in [-1, 1]; got {samples.dtype}. Divide int16 by 32768."
         )
-    if not np.isfinite(samples).all():
+    peak = float(np.maximum(samples.max(initial=0), -samples.min(initial=0)))
+    if not np.isfinite(peak):
         raise InputError("samples contain NaN or infinity.")
+    if peak > MAX_SAMPLE:
+        raise InputError(f"samples must be floats in [-1, 1]; one has the size {peak:.3g}.")
     if not count_frames(len(samples), sample_rate):
         raise InputError(f"{len(samples)} samples are too short for one 25 ms frame.")
     return samples
@@ -63,26 +66,43 @@ def append_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     return np.hstack(parts)
 
 
-def _safe_std(scaler: StandardScaler) -> np.ndarray:
-    return np.where(scaler.scale_ > MIN_STD, scaler.scale_, 1)
+class Moments:
+    """The mean and the standard deviation of each column, over all frames that were added."""
 
+    def __init__(self) -> None:
+        self.count = 0
+        self.mean = self._scatter = np.zeros(())
 
-def standardise(frames: np.ndarray, scaler: StandardScaler) -> np.ndarray:
-    """Standardise in float64, and return float32."""
-    return ((frames - scaler.mean_) / _safe_std(scaler)).astype(np.float32)
+    def add(self, frames: np.ndarray) -> None:
+        """Pool the frames with the earlier ones, by the formula of Chan, Golub and LeVeque."""
+        centred = frames.astype(float)
+        mean = np.einsum("ij->j", centred) / len(frames)
+        centred -= mean
+        shift, share = mean - self.mean, len(frames) / (self.count + len(frames))
+        scatter = np.einsum("ij,ij->j", centred, centred) + self.count * share * shift**2
+        self.mean, self._scatter = self.mean + share * shift, self._scatter + scatter
+        self.count += len(frames)
+
+    @property
+    def std(self) -> np.ndarray:
+        """The standard deviations, with 1 for each constant column."""
+        std = np.sqrt(self._scatter / self.count)
+        return np.where(std > MIN_STD, std, 1)
+
+    def standardise(self, frames: np.ndarray) -> np.ndarray:
+        """Standardise in float64, and return float32."""
+        return ((frames - self.mean) / self.std).astype(np.float32)
 
 
 def fit_pca(recordings: Iterable[np.ndarray], n_components: int) -> np.ndarray:
     """Fit a matrix for `project` that standardises the frames and then applies PCA."""
-    scaler = StandardScaler()
-    products = np.zeros(())
+    moments, products = Moments(), np.zeros(())
     for frames in recordings:
         frames = frames.astype(float)
-        scaler.partial_fit(frames)
+        moments.add(frames)
         products = products + frames.T @ frames
-    mean = scaler.mean_
-    std = _safe_std(scaler)
-    covariance = products / scaler.n_samples_seen_ - np.outer(mean, mean)
+    mean, std = moments.mean, moments.std
+    covariance = products / moments.count - np.outer(mean, mean)
     _, axes = np.linalg.eigh(covariance / np.outer(std, std))
     axes = axes[:, ::-1][:, :n_components]
     axes = axes * np.sign(axes.sum(axis=0)) / std[:, None]

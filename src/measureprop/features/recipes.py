@@ -53,6 +53,9 @@ class FrameFeatures:
     manages_threads: ClassVar[bool] = False  # If true, recordings are processed one at a time.
     # What the graph's "auto" settings mean for these features.
     graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
+    # It rises when only the rounding of `extract` changes. That renews the cached frames, but keeps
+    # the data's fingerprint, under which a checkpoint finds its graph.
+    revision: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
         check_number("sample_rate", self.sample_rate, at_least=4000, at_most=192_000, whole=True)
@@ -97,9 +100,10 @@ class Mfcc(FrameFeatures):
     context: int = 3
 
     graph_defaults = CEPSTRAL_GRAPH
+    revision = 1
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
-        return mfcc(samples, self.sample_rate).astype(np.float32)
+        return mfcc(samples, self.sample_rate)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -117,9 +121,10 @@ class Plp(FrameFeatures):
     context: int = 3
 
     graph_defaults = CEPSTRAL_GRAPH
+    revision = 1
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
-        return plp(samples, self.sample_rate).astype(np.float32)
+        return plp(samples, self.sample_rate)
 
 
 @dataclass(frozen=True, kw_only=True)

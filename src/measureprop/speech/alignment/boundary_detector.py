@@ -11,15 +11,13 @@ from operator import add
 from typing import Self
 
 import numpy as np
-import python_speech_features
-import scipy.fft
 from numpy.lib.stride_tricks import sliding_window_view
 from scipy.special import expit
 
 from measureprop.core.probe import Probe, ProbeStatistics
 from measureprop.estimators.network import Network, Trainer
+from measureprop.features.cepstra import compute_band_energies, make_mel_filters
 from measureprop.hmm.lattice import N_STATES
-from measureprop.runtime.threads import row_blocks
 from measureprop.speech.alignment.folded_probe import assign_labelled_states
 from measureprop.speech.alignment.lexicon import Lexicon
 from measureprop.speech.recording import Recording
@@ -69,12 +67,9 @@ class Acoustics:
         """The log mel energies at each step, minus their means."""
         samples = np.pad(self.recording.read_samples(SAMPLE_RATE), WINDOW // 2)
         windows, taper = sliding_window_view(samples, WINDOW)[::HOP], np.hanning(WINDOW)
-        filters = python_speech_features.get_filterbanks(N_BANDS, 2 * WINDOW, SAMPLE_RATE).T
-        taper, filters = taper.astype(np.float32), filters.astype(np.float32)
-        bands = np.empty((len(windows), N_BANDS), np.float32)
-        for block in row_blocks(len(windows), 512):
-            power = np.abs(scipy.fft.rfft(windows[block] * taper, 2 * WINDOW)) ** 2
-            bands[block] = np.log(power @ filters + 1e-9)
+        filters = make_mel_filters(N_BANDS, 2 * WINDOW, SAMPLE_RATE)
+        bands = compute_band_energies(windows, taper, filters)
+        np.log(bands + 1e-9, out=bands)
         bands -= bands.mean(axis=0, dtype=float)
         return bands
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import ContextRows, find_utterances
@@ -133,8 +132,14 @@ class FrameExtractor:
         code_key = features.cache_key()
         self._recipe_key = [*self.recipe.extraction_key(), *([code_key] if code_key else [])]
 
+    def _add_revision(self, key: object) -> object:
+        return [key, self.recipe.revision] if self.recipe.revision else key
+
+    def _file_key(self, recording: Recording) -> object:
+        return self._add_revision([recording.audio_key, self._recipe_key])
+
     def _is_cached(self, recording: Recording) -> bool:
-        return self.context.cache.has("features", [recording.audio_key, self._recipe_key])
+        return self.context.cache.has("features", self._file_key(recording))
 
     def _compute(self, samples: np.ndarray) -> tuple[np.ndarray, int]:
         """Return the array that is cached for a recording, and its number of frames."""
@@ -152,7 +157,7 @@ class FrameExtractor:
             writer.save(frames=frames)
             writer.info.update(duration=len(samples) / rate, sample_rate=rate, n_frames=n_frames)
 
-        return self.context.cache.get("features", [recording.audio_key, self._recipe_key], build)
+        return self.context.cache.get("features", self._file_key(recording), build)
 
     def _extract_all(self, recordings: Sequence[Recording]) -> list[dict[str, Any] | str]:
         """Extract features, and return each recording's duration and size, or its error message."""
@@ -230,14 +235,14 @@ class FrameExtractor:
             return framing.append_deltas(frames, self.recipe.deltas)
 
         groups = number_groups(recordings, self.recipe.normalize)
-        scalers: dict[int, StandardScaler] = defaultdict(StandardScaler)
+        moments: dict[int, framing.Moments] = defaultdict(framing.Moments)
         if self.recipe.normalize != "none":
             for index in places:
-                scalers[groups[index]].partial_fit(read_frames(index).astype(float))
+                moments[groups[index]].add(read_frames(index))
 
         def read_normalised(index: int) -> np.ndarray:
             frames = read_frames(index)
-            return framing.standardise(frames, scalers[groups[index]]) if scalers else frames
+            return moments[groups[index]].standardise(frames) if moments else frames
 
         projection = self.projection
         assert not isinstance(projection, LayerAxes)
@@ -282,11 +287,12 @@ class FrameExtractor:
         groups = number_groups(recordings, recipe.normalize)
         assembly = self._assembly_key(recordings)
         key = digest(keys, self._recipe_key, steps, groups, n_fitted, *assembly, skip)
-        if not cache.has("frames", key):
+        stored = self._add_revision(key)
+        if not cache.has("frames", stored):
             self._check_size(recordings, n_classes)
             if cache.size > 1:
                 self._extract_share(recordings)
-        entry = cache.get("frames", key, lambda w: self._assemble(w, recordings, n_fitted, skip))
+        entry = cache.get("frames", stored, lambda w: self._assemble(w, recordings, n_fitted, skip))
         report_faults(entry.info["faults"], skip)
 
         arrays, offsets = entry.arrays, entry.arrays["offsets"]

@@ -93,10 +93,11 @@ class Alignment:
 
     def __post_init__(self) -> None:
         """Normalise each label's spaces and Unicode form, and drop Kaldi's word-position mark."""
-        self.segments = [
-            Segment(start, end, re.sub(r"(?<=.)_[BIES]$", "", to_nfc(" ".join(label.split()))))
-            for start, end, label in self.segments
-        ]
+        names = {
+            label: re.sub(r"(?<=.)_[BIES]$", "", to_nfc(" ".join(label.split())))
+            for label in {label for _, _, label in self.segments}
+        }
+        self.segments = [Segment(start, end, names[label]) for start, end, label in self.segments]
 
     @property
     def labels(self) -> list[str]:

@@ -22,6 +22,7 @@ from measureprop.utils.text import read_text
 # If a recording has several label files, the one whose suffix comes first here is used.
 ALIGNMENT_SUFFIXES = tuple(".textgrid .eaf .phn .lab .xlabel .rec .ctm .mlf .phones .txt".split())  # noqa: SIM905
 _TIME = re.compile(r"(-0|\+?\d+(?:[.,]\d*)?|\.\d+)([eE][-+]?\d+)?", re.ASCII)
+_DECIMAL_TIMES = re.compile(r"(\S+\s+)?\S*[.,]")  # a point or a comma in the first two fields
 _FULL_CONTEXT = re.compile(r"[^\^~]+[\^~][^-]+-([^+]+)\+[^=]+=.*")  # HTS: ll^l-c+r=rr@...
 _TRIPHONE = re.compile(r"(?:(ax-h|[^-+]+)-)??(ax-h|[^-+]+)(?:\+(ax-h|[^-+]+))?")  # HTK: l-c+r
 _OCTAL_BYTES = re.compile(r"(?:\\[0-3][0-7][0-7])+")
@@ -67,8 +68,8 @@ def _looks_like_ctm(line: _Line) -> bool:
 
 
 def _has_decimal_times(lines: list[_Line]) -> bool:
-    timed = (line for line in lines if not line.text.startswith("\\"))
-    return any(re.search("[.,]", field) for line in timed for field in line.fields(2)[:2])
+    timed = (line.text for line in lines if not line.text.startswith("\\"))
+    return any(map(_DECIMAL_TIMES.match, timed))
 
 
 def _unescape(name: str) -> str:
@@ -95,6 +96,8 @@ def _label_states_by_phone(rows: list[list[str]]) -> list[str]:
 
 def _strip_contexts(labels: list[str]) -> list[str]:
     """Reduce triphones to their centre phones, and biphones too if their neighbours agree."""
+    if not any("-" in label or "+" in label for label in set(labels)):
+        return labels
     matches = [_TRIPHONE.fullmatch(label) for label in labels]
     pairs = zip(matches, labels, strict=True)
     parts = [match.groups() if match else (None, label, None) for match, label in pairs]
@@ -127,7 +130,8 @@ def _parse_start_end_label(lines: list[_Line]) -> list[Segment]:
     else:
         if rows and len(rows[0]) > 3 and all(re.fullmatch(r"s\d+", label) for label in labels):
             labels = _label_states_by_phone(rows)
-        labels = [re.sub(r"(?<=.)\[\d+\]$", "", _unescape(label)) for label in labels]
+        names = {label: re.sub(r"(?<=.)\[\d+\]$", "", _unescape(label)) for label in set(labels)}
+        labels = [names[label] for label in labels]
     return [
         line.to_segment(_parse_time(fields[0]), _parse_time(fields[1]), label, "start end label")
         for line, fields, label in zip(lines, rows, _strip_contexts(labels), strict=True)
@@ -228,8 +232,7 @@ def _parse_lines(path: Path, lines: list[_Line], channel: int | str | None) -> l
         )
     # A CTM's id and channel can be numbers, and so can an HTK label and its score.
     times = (map(_parse_time, line.fields(2)[:2]) for line in lines)
-    could_be_htk = suffix != ".ctm" and all(start <= end for start, end in times)
-    if could_be_htk or not _looks_like_ctm(lines[0]):
+    if not _looks_like_ctm(lines[0]) or (suffix != ".ctm" and all(a <= b for a, b in times)):
         rate = 1 if _has_decimal_times(lines) else None
         return [Alignment(path, _parse_start_end_label(lines), rate)]
     is_export = path.name == "phones.ctm" and all(map(EXPORTED_CTM_LINE.fullmatch, texts))
