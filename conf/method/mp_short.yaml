@@ -13,6 +13,7 @@ method:
   class_proportions: null
   induction_neighbors: 50
   tol: 0.0
+  mean_tol: 0.0
   max_iter: 20
   dtype: float32
   random_state: ${seed}

@@ -14,6 +14,7 @@ method:
   class_proportions: null
   induction_neighbors: 50
   tol: 1.0e-05
+  mean_tol: 0.0
   max_iter: 1000
   dtype: float32
   random_state: ${seed}

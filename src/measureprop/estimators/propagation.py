@@ -71,6 +71,11 @@ class MeasurePropagation(PropagationClassifier):
     tol : float
         The solver stops when no node changes by more than this share of its deviation from the
         prior.
+    mean_tol : float
+        The solver also stops when the unlabelled nodes are estimated to be within this share of
+        their final values, on average. With 0.03, under 1% of them would still change class. It has
+        no effect if `tol` is below its default, on the paper's plain iterations, or on a graph of
+        at most 2,000 nodes.
     max_iter : int
         The maximum number of iterations.
     dtype : {"float32", "float64", "int16"}

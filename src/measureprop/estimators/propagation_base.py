@@ -31,7 +31,7 @@ from measureprop.propagation.cpu.preparing import estimate_footprint, make_probl
 from measureprop.propagation.cpu.workspace import SCHEDULES, Workspace
 from measureprop.propagation.driver import Callback
 from measureprop.propagation.problem import Problem, check_prior, floor_probabilities
-from measureprop.propagation.settings import SolverSettings
+from measureprop.propagation.settings import DEFAULT_TOL, SolverSettings
 from measureprop.propagation.solution import Solution, SolutionPosterior, impose_proportions
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, resolve_runtime
@@ -56,7 +56,8 @@ class PropagationClassifier(GraphClassifier):
 
     affinity: str = "knn"
     induction_neighbors: int = 50
-    tol: float = 1e-5
+    tol: float = DEFAULT_TOL
+    mean_tol: float = 0.0
     max_iter: int = 1000
     dtype: DTypeLike = "float32"
     prior: Any = field(default=None, init=False)  # Some subclasses make these parameters.

@@ -18,6 +18,7 @@ from measureprop.core.rows import Subset, values_per_row
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.estimators.method import Method
+from measureprop.estimators.propagation_base import PropagationClassifier
 from measureprop.estimators.smoothed import SmoothedFeatures
 from measureprop.estimators.third_party import list_estimators, seed_unseeded
 from measureprop.graph.functions import GraphFunction
@@ -34,6 +35,9 @@ from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, UnreachedWarning, setting
 from measureprop.utils.warnings import filter_warnings
 
+# Fits on folds stop at this `mean_tol`. Only sums over many rows are read from them, such as an
+# accuracy or a calibration, and those settle long before the last node does.
+FOLD_MEAN_TOL = 0.02
 Reading = TypeVar("Reading")
 
 
@@ -92,6 +96,7 @@ class Task:
     given_graph: Graph | None = None
     sample_weight: np.ndarray | None = None
     use_decision_values: bool = False  # as in `Method`
+    min_mean_tol: float = 0.0  # Every solver gets at least this `mean_tol`.
     _cache: dict[str, Any] = field(default_factory=dict)  # Copies of the task share it.
 
     @property
@@ -182,6 +187,8 @@ class Task:
                 part.set_params(column_scales=self.compute_column_scales(y))
             elif isinstance(part, Method):
                 part.set_params(use_decision_values=self.use_decision_values)
+            elif isinstance(part, PropagationClassifier):
+                part.set_params(mean_tol=max(part.mean_tol, self.min_mean_tol))
         seed_unseeded(estimator, self.seed)
         restrict_class_settings(estimator, self.dataset.classes, y)
         resolve_forest_bounds(estimator, int(np.count_nonzero(y >= 0)), self.dataset.rows.shape[1])
@@ -247,7 +254,9 @@ class Task:
 
         Only one fit is in memory at a time. Within a fold, an estimator that supports it starts
         from the fit of the one before it. A start from another fold would know the held-out labels.
+        The solvers stop at FOLD_MEAN_TOL.
         """
+        task = replace(self, min_mean_tol=FOLD_MEAN_TOL)
         readings: list[list[Reading]] = [[] for _ in estimators]
         for number, fold in enumerate(folds):
             training_labels, fitted = without_labels(y, fold), None
@@ -255,7 +264,7 @@ class Task:
                 if not estimator.supports_warm_start or type(fitted) is not type(estimator):
                     fitted = None
                 with ignore_answer_warnings():  # The fit on all labels gives them once.
-                    fitted = self.fit(estimator, training_labels, start=fitted)
+                    fitted = task.fit(estimator, training_labels, start=fitted)
                 readings[index].append(read(fitted, fold))
                 n_done = number * len(estimators) + index + 1
                 report_progress("fits", n_done, len(folds) * len(estimators))

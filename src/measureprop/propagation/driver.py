@@ -18,6 +18,7 @@ from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.precision import Regularised
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import SolverSettings
+from measureprop.propagation.settling import Settling
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.propagation.state import Iteration
 from measureprop.runtime.progress import report_progress
@@ -57,8 +58,9 @@ def iterate(
     requested: SolverSettings,
     callback: Callback | None,
 ) -> tuple[int, bool]:
-    """Iterate, from any checkpoint. Returns the number of iterations, and whether `tol` was met.
+    """Iterate, from any checkpoint. Returns the number of iterations, and whether they sufficed.
 
+    They suffice if `tol` or `mean_tol` is met.
     `requested` holds the user's settings, of which `passes.settings` is the adjusted form.
     """
     problem, settings, workspace = passes.problem, passes.settings, passes.workspace
@@ -68,13 +70,16 @@ def iterate(
         checkpoints = Checkpoints(workspace, workspace.checkpoints, problem, settings, former)
         n_iter = checkpoints.restore(state)
     may_give_up = settings.dtype == "float32" and settings.tol > 0 and workspace.may_use_float64
+    settling = Settling(state, passes) if Settling.applies_to(passes) else None
     met_tol = has_stalled = False
     while n_iter < settings.max_iter and not met_tol and not (has_stalled and may_give_up):
         start = time.perf_counter()
         met_tol, objective, gap, has_stalled = state.advance()
         workspace.seconds_iterating += time.perf_counter() - start
-        met_tol = met_tol and settings.tol > 0
         n_iter += 1
+        met_tol = met_tol and settings.tol > 0
+        if settling and not met_tol:
+            met_tol = settling.has_settled(n_iter)
         if checkpoints and not met_tol:
             checkpoints.save_if_due(state, n_iter)
         report_progress("iterations", n_iter, 0)

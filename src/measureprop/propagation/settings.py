@@ -12,6 +12,7 @@ from measureprop.utils.checks import InputError, check_choice, check_flag, check
 STORAGE_TYPES = ("float32", "float64", "int16")
 # Rounding to int16 changes rows by nearly this much, so `tol` is at least this.
 MIN_INT16_TOL = 5e-4
+DEFAULT_TOL = 1e-5
 
 
 def _check_dtype(dtype: DTypeLike | None) -> str:
@@ -31,15 +32,17 @@ class SolverSettings:
     tol: float
     max_iter: int
     dtype: str
+    mean_tol: float = 0.0  # It only ends the same iteration sooner, so the key leaves it out.
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, at_least=0)
+        check_number("mean_tol", self.mean_tol, at_least=0)
         check_number("max_iter", self.max_iter, at_least=1, whole=True)
 
     @classmethod
     def from_parameters(cls, parameters: Mapping[str, Any]) -> Self:
         """Pick the settings from an estimator's parameters, or from a function's arguments."""
-        own = {part.name: parameters[part.name] for part in fields(cls)}
+        own = {part.name: parameters[part.name] for part in fields(cls) if part.name in parameters}
         own["dtype"] = _check_dtype(own["dtype"])
         return cls(**own)
 
@@ -47,6 +50,16 @@ class SolverSettings:
     def node_tol(self) -> float:
         """`tol`, raised to what the storage type can meet."""
         return max(float(self.tol), MIN_INT16_TOL if self.dtype == "int16" else 0.0)
+
+    @property
+    def is_accelerated(self) -> bool:
+        """False for the paper's plain iterations, in which a short step proves little."""
+        return True
+
+    @property
+    def stops_on_mean(self) -> bool:
+        """Whether `mean_tol` applies. Whoever lowers `tol` wants that precision at every node."""
+        return self.mean_tol > 0 and self.tol >= DEFAULT_TOL and self.is_accelerated
 
     @property
     def n_arrays(self) -> int:
@@ -80,6 +93,10 @@ class MeasureSettings(SolverSettings):
             )
 
     @property
+    def is_accelerated(self) -> bool:
+        return self.momentum
+
+    @property
     def n_arrays(self) -> int:
         return 3 if self.momentum else 2
 
@@ -101,6 +118,10 @@ class SquaredLossSettings(SolverSettings):
             raise InputError(
                 "Conjugate gradients need more than 16 bits: use solver='jacobi' or float32."
             )
+
+    @property
+    def is_accelerated(self) -> bool:
+        return self.solver == "cg"
 
     @property
     def n_arrays(self) -> int:

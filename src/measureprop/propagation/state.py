@@ -39,5 +39,9 @@ class Iteration(Checkpointed):
 
     arrays: dict[str, np.ndarray]  # The first array is the iterate.
 
+    @property
+    def iterate(self) -> np.ndarray:
+        return next(iter(self.arrays.values()))
+
     def advance(self) -> Outcome:
         raise NotImplementedError

@@ -85,6 +85,12 @@ class Layout:
         unit = np.maximum(np.abs(tiled).max(axis=2, keepdims=True) / INT16_RANGE, np.float32(1e-37))
         return np.concatenate([np.rint(tiled / unit).astype(np.int16), unit.view(np.int16)], axis=2)
 
+    def bound_norms(self, rows: np.ndarray) -> np.ndarray:
+        """Return a lower bound on each stored row's largest magnitude, from one of its numbers."""
+        if self.storage == "int16":
+            return rows[:, 0, -SCALE_LANES:].view(np.float32)[:, 0]
+        return np.abs(rows[:, 0, 0])
+
     def unpack(self, rows: np.ndarray) -> np.ndarray:
         """Convert stored rows to (rows, classes)."""
         if self.storage == "int16":

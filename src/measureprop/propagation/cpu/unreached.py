@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from measureprop.propagation.cpu.layout import BLOCK_ROWS
+from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
 from measureprop.propagation.cpu.values import NodeValues
 from measureprop.propagation.problem import Problem
 from measureprop.runtime.threads import row_blocks
@@ -13,13 +13,13 @@ ZERO_MARGIN = 100  # A row within this factor of the underflow threshold counts 
 NONZERO_MARGIN = 10
 
 
-def _find_zero_rows(values: NodeValues) -> np.ndarray:
-    bound = ZERO_MARGIN * values.layout.tiny
-    is_zero = np.zeros(values.n_nodes, bool)
-    for block in row_blocks(values.n_nodes, BLOCK_ROWS):
-        rows = values.at(block)
-        candidates = np.flatnonzero(np.abs(rows[:, 0]) <= bound)
-        is_zero[block.start + candidates] = np.abs(rows[candidates]).max(axis=1) <= bound
+def find_zero_rows(tiles: np.ndarray, layout: Layout) -> np.ndarray:
+    """Mark the stored rows that count as zero. One number of a row rules out most of them."""
+    bound = ZERO_MARGIN * layout.tiny
+    is_zero = np.zeros(len(tiles), bool)
+    for block in row_blocks(len(tiles), BLOCK_ROWS):
+        suspects = block.start + np.flatnonzero(layout.bound_norms(tiles[block]) <= bound)
+        is_zero[suspects] = np.abs(layout.unpack(tiles[suspects])).max(axis=1) <= bound
     return is_zero
 
 
@@ -43,7 +43,7 @@ def _find_ties(
 
 def find_unreached(problem: Problem, values: NodeValues, met_tol: bool) -> tuple[np.ndarray, bool]:
     """Mark the nodes that are still at the prior, and say whether any has a path to a label."""
-    lacks_signal = _find_zero_rows(values) & (problem.n_classes > 1)
+    lacks_signal = find_zero_rows(values.tiles, values.layout) & (problem.n_classes > 1)
     lacks_signal &= ~problem.cut_off & ~problem.labelled
     # An exact tie between the classes is zero too, but counts as reached. Once the iteration has
     # converged, so do the zero rows behind a tie.

@@ -1,0 +1,67 @@
+"""The stop on `mean_tol`: a solve ends once the average node has settled, not the worst one."""
+
+import numpy as np
+
+from measureprop.propagation.cpu.passes import Passes
+from measureprop.propagation.cpu.unreached import find_zero_rows
+from measureprop.propagation.state import Iteration
+
+# The mean is taken over evenly spaced nodes. There are fewer of them with many classes, so that the
+# sample has about SAMPLE_VALUES numbers.
+MIN_SAMPLE_NODES = 500
+MAX_SAMPLE_NODES = 2000
+SAMPLE_VALUES = 100_000
+# The first steps from a warm start are short however far the solution is, so they end no solve.
+MIN_ITERATIONS = 4
+# A solve that has needed more iterations converges more slowly. So the change that remains is
+# estimated as the last one, times the number of iterations, divided by this. The value was fitted
+# on nearest-neighbour graphs.
+ITERATIONS_PER_REMAINING_STEP = 10
+
+
+class Settling:
+    """Follows a sample of the iterate. It needs no checkpoint, as it remembers only one step."""
+
+    def __init__(self, state: Iteration, passes: Passes) -> None:
+        self.state = state
+        self.passes = passes
+        problem, own = passes.problem, passes.workspace.own
+        self.needs_signal = ~(problem.cut_off | problem.labelled)[own]
+        size = np.clip(SAMPLE_VALUES // problem.n_classes, MIN_SAMPLE_NODES, MAX_SAMPLE_NODES)
+        stride = problem.edges.n_rows // size
+        # All ranks together take the nodes that one process would. Labelled nodes settle first,
+        # and would hide the others.
+        nodes = np.arange(-own.start % stride, len(self.needs_signal), stride)
+        self.nodes = nodes[self.needs_signal[nodes]]
+        self.sample = self._read_sample()
+
+    @staticmethod
+    def applies_to(passes: Passes) -> bool:
+        """Return False also for a small graph, on which the test costs as much as an iteration."""
+        return passes.settings.stops_on_mean and passes.problem.edges.n_rows > MAX_SAMPLE_NODES
+
+    def _read_sample(self) -> np.ndarray:
+        """Return each value minus its row's largest, as a shift of a whole row changes nothing."""
+        rows = self.passes.layout.unpack(self.state.iterate[self.nodes])
+        return rows - rows.max(axis=1, keepdims=True)
+
+    def _measure_change(self) -> float:
+        """Return the mean change relative to a row's range. A change of class counts as 1."""
+        old, new = self.sample, self._read_sample()
+        self.sample = new
+        change, signal = np.abs(new - old).max(axis=1), -new.min(axis=1)
+        is_partial = (change < signal) & (new.argmax(axis=1) == old.argmax(axis=1))
+        shares = np.divide(change, signal, out=np.ones(len(new)), where=is_partial)
+        shares = np.concatenate(self.passes.workspace.allgather(shares))
+        return float(shares.mean()) if len(shares) else 1.0
+
+    def _has_reached_all_nodes(self) -> bool:
+        is_zero = find_zero_rows(self.state.iterate[: len(self.needs_signal)], self.passes.layout)
+        return not any(self.passes.workspace.allgather((is_zero & self.needs_signal).any()))
+
+    def has_settled(self, n_iter: int) -> bool:
+        """Test the iterate. It must be called after every iteration, on all ranks."""
+        remaining = self._measure_change() * max(n_iter / ITERATIONS_PER_REMAINING_STEP, 1)
+        # A restart of conjugate gradients changes nothing, which is no sign of convergence.
+        is_small = 0 < remaining <= self.passes.settings.mean_tol
+        return is_small and n_iter >= MIN_ITERATIONS and self._has_reached_all_nodes()

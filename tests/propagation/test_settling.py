@@ -1,0 +1,103 @@
+"""`mean_tol` ends a solve early, and leaves nearly all labels as they would be."""
+
+import numpy as np
+import pytest
+import scipy.sparse as sp
+from sklearn.base import clone
+from sklearn.datasets import make_blobs
+
+from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop.graph import Graph
+from measureprop.model_selection import out_of_fold
+from measureprop.model_selection.task import FOLD_MEAN_TOL
+from measureprop.propagation.settling import MAX_SAMPLE_NODES, Settling
+from measureprop.utils.checks import InputError
+
+N_ROWS = 5000
+
+
+@pytest.fixture(scope="module")
+def blobs():
+    X, y = make_blobs(N_ROWS, n_features=8, centers=4, cluster_std=6.0, random_state=0)
+    y[100:] = -1
+    return X, y, Graph.build(X)
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        MeasurePropagation(),
+        MeasurePropagation(dtype="int16"),
+        MeasurePropagation(mu=1e-8, nu=0.0),
+        SquaredLossPropagation(),
+        PoissonLearning(),
+    ],
+    ids=repr,
+)
+def test_it_saves_iterations_and_changes_few_labels(blobs, estimator):
+    X, y, graph = blobs
+    exact = clone(estimator).fit(X, y, graph=graph)
+    early = clone(estimator).set_params(mean_tol=0.03).fit(X, y, graph=graph)
+    assert early.converged_
+    assert early.n_iter_ < 0.8 * exact.n_iter_
+    assert np.mean(early.transduction_ != exact.transduction_) < 0.01
+
+
+@pytest.mark.parametrize(
+    "estimator",
+    [
+        MeasurePropagation(momentum=False, tol=1e-3),
+        MeasurePropagation(tol=0, max_iter=30),
+        MeasurePropagation(tol=1e-6),
+        SquaredLossPropagation(solver="jacobi", tol=1e-3),
+    ],
+    ids=repr,
+)
+def test_the_papers_iterations_and_a_lowered_tol_ignore_it(blobs, estimator):
+    X, y, graph = blobs
+    loose = clone(estimator).set_params(mean_tol=0.5)
+    assert loose.fit(X, y, graph=graph).n_iter_ == estimator.fit(X, y, graph=graph).n_iter_
+
+
+def test_a_small_graph_is_solved_to_tol(blobs):
+    X, y = (part[:MAX_SAMPLE_NODES] for part in blobs[:2])
+    early, exact = (MeasurePropagation(mean_tol=tol).fit(X, y) for tol in (0.5, 0.0))
+    np.testing.assert_array_equal(early.label_distributions_, exact.label_distributions_)
+
+
+def test_a_thin_tail_is_reached_before_the_solve_ends(blobs):
+    _, y, graph = blobs
+    n_tail = 60
+    links = np.arange(N_ROWS - 1, N_ROWS + n_tail - 1)
+    W = sp.block_diag([graph.weights, sp.csr_array((n_tail, n_tail))], format="csr")
+    tail = sp.csr_array((np.full(n_tail, 0.1), (links, links + 1)), shape=W.shape)
+    model = MeasurePropagation(affinity="precomputed", nu=2e-3, mean_tol=0.1)
+    model.fit(W + tail + tail.T, np.append(y, np.full(n_tail, -1)))
+    assert model.converged_
+    assert not model.unreached_.any()
+
+
+def test_the_result_is_the_same_at_any_thread_count(blobs):
+    X, y, graph = blobs
+    one, two = (MeasurePropagation(mean_tol=0.03, n_jobs=n).fit(X, y, graph=graph) for n in (1, 2))
+    np.testing.assert_array_equal(one.label_distributions_, two.label_distributions_)
+
+
+def test_fits_on_folds_stop_early_and_leave_the_estimator_as_it_was(blobs, monkeypatch):
+    X, y, graph = blobs
+    used, has_settled = set(), Settling.has_settled
+
+    def spy(self, n_iter):
+        used.add(self.passes.settings.mean_tol)
+        return has_settled(self, n_iter)
+
+    monkeypatch.setattr(Settling, "has_settled", spy)
+    estimator = MeasurePropagation()
+    out_of_fold(estimator, X, y, graph=graph)
+    assert used == {FOLD_MEAN_TOL}
+    assert estimator.mean_tol == 0
+
+
+def test_a_negative_value_is_refused(blobs):
+    with pytest.raises(InputError, match="mean_tol"):
+        MeasurePropagation(mean_tol=-1).fit(*blobs[:2])
