@@ -7,6 +7,7 @@ import sys
 
 from measureprop.app.report.summary import print_summary
 from tests.helpers import DATA
+from tests.voice import Voice
 
 INPUTS = DATA / "v4/inputs"
 SCORE = r"\d+\.\d% \(95% interval \d+\.\d to \d+\.\d\)"
@@ -49,6 +50,31 @@ def test_a_run_that_only_aligns_says_nothing_of_the_method(run, capsys, tmp_path
     lines = capture_summary(run, capsys, "dataset=speech", *files)
     assert re.match(rf"test aligned {SCORE}", lines[1])
     assert not [line for line in lines if line.startswith(("solver", "graph", "baselines"))]
+
+
+def test_a_model_on_unlabelled_recordings_lists_its_own_classes(run, capsys, caplog, tmp_path):
+    voice, model = Voice(tmp_path / "train"), tmp_path / "model"
+    voice.say("labelled", "sa fi sa fi", "", is_labelled=True)
+    Voice(tmp_path / "new").say("new", "fa si", "")
+    speech = ["dataset=speech", "dataset.transcripts=none"]
+    run(*speech, f"dataset.root={voice.folder}", f"save_model={model}")
+    assert "too few to hold one out" in caplog.text
+    caplog.clear()
+    for folder, classes in (("new", "5 in the model"), ("train", "5")):
+        applied = [*speech, f"dataset.root={tmp_path / folder}", f"load_model={model}"]
+        assert f"classes {classes}: a, f, i, s, sil" in capture_summary(run, capsys, *applied)
+    assert "too few to hold one out" not in caplog.text  # A model is applied without a test set.
+
+
+def test_a_run_without_labels_says_why_it_has_no_suspects(run, caplog, tmp_path):
+    voice = Voice(tmp_path / "corpus")
+    for number in range(4):
+        text = voice.syllables(4)
+        voice.say(str(number), text, text)
+    result, folder = run("dataset=speech", f"dataset.root={voice.folder}", "suspects=2")
+    assert "You gave no labels" in caplog.text and "suspects" not in result["outputs"]
+    heading = "recording,start,end,given_label,prediction,given_probability"
+    assert (folder / "suspects.csv").read_text().split() == [heading]
 
 
 def test_the_command_imports_no_model_code_before_it_forks_its_store():

@@ -1,5 +1,7 @@
 """The weight of non-mutual edges, and column weights that are learnt from the labels."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -71,3 +73,16 @@ def test_a_class_that_is_hardly_ever_predicted_gets_a_note(n_rare, is_noted):
     assert ("class 2 (0.3% of" in notes and "class_proportions" in notes) == is_noted == bool(notes)
     notes = " ".join(note_prediction_problems(posterior, dataset, y, takes_proportions=False))
     assert "class_proportions" not in notes and bool(notes) == is_noted
+
+
+@pytest.mark.parametrize(("n_rare", "is_noted"), [(3, False), (30, True)])
+def test_a_phone_has_collapsed_only_if_many_of_its_segments_are_missing(n_rare, is_noted):
+    """A few labelled segments of a phone are no reason to expect it in the other recordings."""
+    given, found = np.arange(200) % 2, np.arange(200) % 2
+    given[: 2 * n_rare : 2] = 2
+    y, best = np.repeat([np.append(given, np.full(200, -1)), np.append(given, found)], 10, axis=1)
+    dataset = Dataset.from_arrays(np.zeros((len(y), 1)), y)
+    posterior = TablePosterior(dataset.classes, np.eye(3)[best], np.asarray, np.ones(len(y), bool))
+    assert note_prediction_problems(posterior, dataset, y)  # as independent rows
+    speech = replace(dataset, follows=np.arange(len(y)) > 0)
+    assert bool(note_prediction_problems(posterior, speech, y)) == is_noted

@@ -84,7 +84,7 @@ def _fit_and_write(
     folder.draw_regions(labeller.fitted_, labeller.y_, settings.count_threads())
     folder.draw_overview(labeller, suspects)
     if suspects is not None:
-        folder.save_table("suspects", suspects, output="suspects")
+        folder.save_table("suspects", suspects, output="suspects" if len(suspects) else None)
     if options.suggest:
         suggestions = labeller.suggest(options.suggest)
         folder.save_table("suggestions", suggestions, output="suggestions")

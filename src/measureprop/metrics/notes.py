@@ -5,6 +5,7 @@ from scipy.special import bdtrc
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
+from measureprop.core.sequences import mark_segment_starts
 from measureprop.metrics.baseline import Baseline
 from measureprop.metrics.confusion import Confusion, predicted_codes
 from measureprop.utils.checks import setting
@@ -101,7 +102,13 @@ def note_prediction_problems(
     advice = "label more of it"
     if takes_proportions:
         advice = f"set {setting('method.class_proportions', 'labels')}, or give the true shares"
-    return notes + _note_collapsed_classes(counts, np.bincount(y[y >= 0]), dataset.classes, advice)
+    given = np.bincount(y[y >= 0])
+    if dataset.follows is not None:
+        # A phone's frames are not independent evidence, so both counts are scaled to segments.
+        labelled = np.flatnonzero(y >= 0)
+        segments_per_frame = mark_segment_starts(labelled, y[labelled], dataset.follows).mean()
+        counts, given = counts * segments_per_frame, np.rint(given * segments_per_frame).astype(int)
+    return notes + _note_collapsed_classes(counts, given, dataset.classes, advice)
 
 
 def _note_collapsed_classes(

@@ -188,9 +188,6 @@ def _draw_roles(
     share = AUTO_SHARE if settings.holdout == "auto" else settings.holdout
     n_labelled = len(dev_order)
     n_test, n_dev = round(share * n_labelled), round(share * n_labelled / 2)
-    if share and n_labelled and not n_test:
-        message = "No accuracy is reported: %d labelled recording(s) are too few to hold one out."
-        logger.warning(message, n_labelled)
     folds, others = [test_order[:n_test]], test_order[n_test:]
     is_small = 0 < n_test < MIN_TEST_RECORDINGS and minutes <= MAX_OUT_OF_FOLD_MINUTES
     if settings.holdout == "auto" and is_small:
@@ -251,10 +248,11 @@ def _encode_partly_labelled(
     is_copy = find_copies(store, seconds, context.n_threads)
     minutes = float(np.sum([recording.duration for recording in recordings]) / 60)
     # A copy's labels would give away those of a held-out recording, so only the final fit has them.
-    splits = [
-        store.repeat_per_frame(np.where(is_copy, np.int8(SPARE), roles))
-        for roles in _draw_roles(is_labelled & ~is_copy, settings, context.seed, minutes)
-    ]
+    draws = _draw_roles(is_labelled & ~is_copy, settings, context.seed, minutes)
+    splits = [store.repeat_per_frame(np.where(is_copy, np.int8(SPARE), roles)) for roles in draws]
+    if is_training and settings.holdout and is_labelled.any() and TEST not in draws[0]:
+        message = "No accuracy is reported: %d labelled recording(s) are too few to hold one out."
+        logger.warning(message, np.sum(is_labelled & ~is_copy))
 
     codes = {name: code for code, name in enumerate(classes)}
     labels = np.empty(len(store.frames), np.int32)

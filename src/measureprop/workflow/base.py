@@ -270,10 +270,12 @@ class Workflow(ABC, Generic[Output]):
         check_number("n", n, at_least=1, whole=True)
         require_probabilities(self.choice.estimator, "suspects")
         dataset, given = task.dataset, self._users_labels(y)
-        folds = make_folds(dataset, given, task.seed) if (given >= 0).any() else []
-        if not folds:
-            logger.warning("No class has more than one label, so there are no suspects to list.")
-            return pd.DataFrame(columns=["given_label", "prediction", "given_probability"])
+        has_labels = (given >= 0).any()
+        if not (has_labels and (folds := make_folds(dataset, given, task.seed))):
+            cause = "No class has more than one label" if has_labels else "You gave no labels"
+            logger.warning("%s, so there are no suspects to list.", cause)
+            where = dataset.origin.describe_segments(*np.zeros((2, 0), int))
+            return pd.DataFrame(columns=[*where, "given_label", "prediction", "given_probability"])
         with stage("suspects"):
             held = task.out_of_fold(self.choice.estimator, y, folds)
         rows, lengths, columns = rank_suspects(held, n, dataset.follows)

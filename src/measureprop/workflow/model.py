@@ -118,6 +118,7 @@ class Predictions(ABC):
         report.findings["labels"] = {"count": 0, "missed_classes": []}
         if (agreement := label_agreement(self.undecoded, self.dataset)) is not None:
             report.metrics["label_agreement"] = agreement
+        report.findings["model_classes"] = list(map(str, self.undecoded.classes))
         return report
 
 

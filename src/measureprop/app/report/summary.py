@@ -268,6 +268,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
         lines |= _describe_corpus(data)
     elif "rows_by_class" in data:
         lines |= _describe_table(data)
+    if (names := result.get("model_classes")) and "label_agreement" not in result["metrics"]:
+        lines["classes"] = f"{len(names):,} in the model: {join_names(names)}"
     if counts := result.get("transcripts"):
         lines["transcripts"] = _describe_transcripts(counts)
     if uses_method:
