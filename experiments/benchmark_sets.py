@@ -163,10 +163,11 @@ def judge(frame: pd.DataFrame) -> Findings:
         found.tables["MP's mean, by the split that it is tuned on"] = ranges.unstack(sort=False)
     published = theirs[theirs.method == "MP"].set_index(["labels", "dataset"]).accuracy
     for (labels, name), accuracy in mp.accuracy.mean().sort_index().items():
-        claim = f"MP on {name} at {labels:.0f} labels, within {TOLERANCE} points"
+        claim = f"MP's accuracy on {name}, within {TOLERANCE} points"
         target = published[labels, name]
         holds = abs(accuracy - target) <= TOLERANCE
-        found.verdicts.append(Verdict(claim, holds, f"{accuracy:.1f}", f"{target}"))
+        verdict = Verdict(claim, holds, f"{accuracy:.1f}", f"{target}")
+        found.verdicts.append(verdict._replace(budget=f"{labels:.0f} labels"))
     by = frame.pivot_table("accuracy", ["dataset", "labels", "seed"], "method")
     means = theirs.groupby("method").accuracy.mean()
     for other in IN_THE_ARTICLE[1:]:

@@ -129,8 +129,8 @@ def judge(frame: pd.DataFrame) -> Findings:
             claim, pair = "our Poisson learning beats GraphLearning's", ("Poisson", PEER)
         for labels in rows.labels.unique() if set(pair) <= set(by) else ():
             scores = (by[method].loc[labels] for method in pair)
-            in_full = f"{dataset}, {labels:.0f} labels: {claim}"
-            found.verdicts.append(judge_paired_difference(in_full, *scores))
+            verdict = judge_paired_difference(f"{dataset}: {claim}", *scores)
+            found.verdicts.append(verdict._replace(budget=f"{labels:.0f} labels"))
     if len(choices):
         table = tabulate_means(choices, ["dataset", "labels"], "choice")
         found.tables["MP after doubling the labels"] = table

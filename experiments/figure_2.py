@@ -47,8 +47,8 @@ def judge_fractions(trials: pd.DataFrame, name: str) -> Findings:
         for fraction, lead in (first - second).dropna().items():
             if set(pair) <= set(ours) and fraction in ours.index:
                 scores = (ours[method][fraction] for method in pair)
-                in_full = f"{claim}, {100 * fraction:g}% labelled"
-                found.verdicts.append(judge_paired_difference(in_full, *scores, published=lead))
+                verdict = judge_paired_difference(claim, *scores, published=lead)
+                found.verdicts.append(verdict._replace(budget=f"{100 * fraction:g}%"))
     return found
 
 
@@ -62,16 +62,18 @@ def judge_unlabelled_speech(trials: pd.DataFrame) -> Findings:
         title = f"Ours on {dataset}: {rows.nodes.min():,.0f} to {rows.nodes.max():,.0f} nodes"
         found.tables[title] = tabulate_means(rows, "method", SHARE)
         by = rows.pivot_table("accuracy", [SHARE, "seed"], "method")
+        budget = str(dataset).rpartition(", ")[2]  # A name may end in ", 10 minutes labelled".
         without, with_all = by.loc[rows[SHARE].min()], by.loc[rows[SHARE].max()]
         for method in by if rows[SHARE].nunique() > 1 else ():
-            claim = f"Unlabelled speech improves {method}: {dataset}"
+            claim = f"Unlabelled speech improves {method}"
             pair = with_all[method], without[method]
             verdict = judge_paired_difference(claim, *pair, published=gains.get(method))
-            found.verdicts.append(verdict._replace(is_ours=method not in gains))
+            found.verdicts.append(verdict._replace(is_ours=method not in gains, budget=budget))
         if {"MP", "SQ-Loss"} <= set(by):
-            claim = f"MP beats SQ-Loss with all of it: {dataset}"
+            claim = "MP beats SQ-Loss with all the unlabelled speech"
             pair, lead = (with_all.MP, with_all["SQ-Loss"]), printed.MP[1] - printed["SQ-Loss"][1]
-            found.verdicts.append(judge_paired_difference(claim, *pair, published=lead))
+            verdict = judge_paired_difference(claim, *pair, published=lead)
+            found.verdicts.append(verdict._replace(budget=budget))
     found.tables["Published, on Switchboard"] = tabulate_means(theirs, "method", SHARE)
     found.tables["Chosen on dev"] = _tabulate_chosen(trials, ["dataset", SHARE])
     return found

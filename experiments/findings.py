@@ -20,6 +20,7 @@ class Verdict(NamedTuple):
     published: str = ""
     size: str = ""  # "smaller" or "larger", if the claim holds in its sign alone
     is_ours: bool = False  # the claim is our own conjecture, and none of the papers'
+    budget: str = ""  # the amount of labels, if the claim is tested at several
 
 
 @dataclass

@@ -11,6 +11,7 @@ from markdown_it import MarkdownIt
 
 from experiments.findings import Findings, Verdict, add_percentages
 from experiments.trials import read_trials
+from experiments.verdicts import summarise_claims, tabulate_evidence
 from measureprop.app.report import paper_style
 from measureprop.app.report.layout import Layout
 from measureprop.app.report.markup import escape_markdown
@@ -18,21 +19,22 @@ from measureprop.app.report.score_figure import write_figure
 from measureprop.app.report.scores import Scores
 from measureprop.app.report.study_report import STYLE
 
-WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
-FOR_OUR_CLAIMS = WORDS | {True: "yes", False: "**no**"}
-INTRODUCTION = """# Reproduction report
+SCOPE = """A verdict speaks only for the data that the contents name beside its section. Where a
+stand-in takes the place of TIMIT or Switchboard, the verdict does not refute the paper's result."""
+METHOD = """## How claims are judged
 
-Written by `python -m experiments` from the files in `trials/`, and the studies' recorded trials
-that they name. Accuracies are in percent, as the mean ± the standard deviation over label draws.
+`python -m experiments` writes this report from the files in `trials/`, and the studies' recorded
+trials that they name. Accuracies are in percent, as the mean ± the standard deviation over label
+draws.
+
 A claim that one method beats another counts as reproduced when the 95% interval of the paired
 difference lies above zero, and the difference is between half and twice the published one.
 
 Where settings are searched on dev, each point of a curve has its own search. It is made once, at
 the first draw, so the intervals leave out its variation.
 
-A verdict speaks for the data named in its section. Published figures are from Subramanya and Bilmes
-(JMLR, 2011) and from Malone, Zhang and Nehama (2019); `conf/study/published/README.md` gives the
-place of each."""
+Published figures are from Subramanya and Bilmes (JMLR, 2011) and from Malone, Zhang and Nehama
+(2019); `conf/study/published/README.md` gives the place of each."""
 
 
 class Experiment(NamedTuple):
@@ -63,11 +65,13 @@ def short_commit(commit: str) -> str:
     return re.sub(r"(?<=^\w{7})\w{33}", "", commit)
 
 
-def _describe_verdict(verdict: Verdict) -> str:
-    if verdict.size:
-        return f"**in sign alone**: far {verdict.size}"
-    words = FOR_OUR_CLAIMS if verdict.is_ours else WORDS
-    return words[None if verdict.holds is None else bool(verdict.holds)]
+def _make_anchor(title: str) -> str:
+    """Return the anchor that GitHub gives to a heading."""
+    return re.sub(r"[^\w\- ]", "", title.lower()).replace(" ", "-")
+
+
+def _link_to(title: str) -> str:
+    return f"[{title}](#{_make_anchor(title)})"
 
 
 def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> list[str]:
@@ -96,50 +100,59 @@ def _write_section(folder: Path, record: dict[str, Any], findings: Findings) -> 
         parts += [f"**{title}** ([PDF](figures/{name}.pdf))", f"![{title}](figures/{name}.png)"]
     for title, frame in findings.tables.items():
         parts += [f"**{title}**", _format_table(frame)]
-    verdicts = pd.DataFrame(
-        {
-            "claim": verdict.claim,
-            "published": verdict.published or None,
-            "ours": verdict.evidence,
-            "verdict": _describe_verdict(verdict),
-        }
-        for verdict in findings.verdicts
-    )
-    return parts + [_format_table(verdicts.dropna(axis=1, how="all"))] * bool(findings.verdicts)
+    return parts + [_format_table(table) for table in tabulate_evidence(findings.verdicts)]
 
 
-def write_report(folder: Path, experiments: dict[str, Experiment]) -> list[str]:
-    """Write report.md, report.html and the figures. Returns the parts that were skipped."""
-    figures, parts, skipped = folder / "figures", [INTRODUCTION], []
-    figures.mkdir(parents=True, exist_ok=True)
-    for name, experiment in experiments.items():
-        title, _, about = experiment.about.partition("\n\n")
-        parts += [f"## {title.rstrip('.')}", about.strip()]
-        trials = read_trials(folder, name)
-        if trials is None:
-            parts.append(f"Not run yet: `python -m experiments {name}`.")
-            continue
-        record, rows = trials
-        if len(rows):
-            with paper_style.use_paper_style():
-                parts += _write_section(figures, record, experiment.judge(add_percentages(rows)))
-        parts += [f"*Skipped:* {escape_markdown(line)}" for line in record["skipped"]]
-        skipped += [f"{name}: {line}" for line in record["skipped"]]
-    text = "\n\n".join(parts) + "\n"
-    (folder / "report.md").write_text(text, "utf-8")
+def _format_opening(verdicts: dict[str, list[Verdict]], data: dict[str, str]) -> list[str]:
+    """Return the verdict and the contents. Both arguments are keyed by the sections' titles."""
+    sentence, claims = summarise_claims({_link_to(key): value for key, value in verdicts.items()})
+    contents = (f"- {_link_to(title)}: {escape_markdown(line)}" for title, line in data.items())
+    verdict = [f"{sentence} {SCOPE}", _format_table(claims)] if len(claims) else []
+    return ["# Reproduction report", *verdict, "## Contents", "\n".join(contents), METHOD]
 
-    def inline(match: re.Match[str]) -> str:
+
+def _convert_to_html(text: str, folder: Path) -> str:
+    """Return the report as one page that holds its pictures."""
+
+    def inline_picture(match: re.Match[str]) -> str:
         picture = base64.b64encode((folder / match[1]).read_bytes()).decode()
         return f'src="data:image/png;base64,{picture}"'
 
-    body = re.sub(
-        r'src="(figures/\w+\.png)"',
-        inline,
-        MarkdownIt("commonmark", {"html": False}).enable("table").render(text),
-    )
+    body = MarkdownIt("commonmark", {"html": False}).enable("table").render(text)
+    body = re.sub(r'src="(figures/\w+\.png)"', inline_picture, body)
+    body = re.sub("<h2>(.*)<", lambda h: f'<h2 id="{_make_anchor(h[1])}">{h[1]}<', body)
     head = (
         '<!doctype html><html lang="en"><meta charset="utf-8">'
         f"<title>measureprop report</title><style>{STYLE}</style>"
     )
-    (folder / "report.html").write_text(f"{head}\n{body}</html>\n", "utf-8")
+    return f"{head}\n{body}</html>\n"
+
+
+def write_report(folder: Path, experiments: dict[str, Experiment]) -> list[str]:
+    """Write report.md, report.html and the figures. Returns the parts that were skipped."""
+    figures, parts, skipped, verdicts, data = folder / "figures", [], [], {}, {}
+    figures.mkdir(parents=True, exist_ok=True)
+    for name, experiment in experiments.items():
+        title, _, about = experiment.about.partition("\n\n")
+        title = title.rstrip(".")
+        parts += [f"## {title}", about.strip()]
+        trials = read_trials(folder, name)
+        if trials is None:
+            data[title] = "not run yet"
+            parts.append(f"Not run yet: `python -m experiments {name}`.")
+            continue
+        record, rows = trials
+        data[title] = "; ".join(
+            dict.fromkeys(re.split(r"\.(?: |$)", line)[0] for line in record["data"])
+        )
+        if len(rows):
+            with paper_style.use_paper_style():
+                findings = experiment.judge(add_percentages(rows))
+                parts += _write_section(figures, record, findings)
+            verdicts[title] = findings.verdicts
+        parts += [f"*Skipped:* {escape_markdown(line)}" for line in record["skipped"]]
+        skipped += [f"{name}: {line}" for line in record["skipped"]]
+    text = "\n\n".join(_format_opening(verdicts, data) + parts) + "\n"
+    (folder / "report.md").write_text(text, "utf-8")
+    (folder / "report.html").write_text(_convert_to_html(text, folder), "utf-8")
     return skipped

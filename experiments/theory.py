@@ -118,6 +118,7 @@ def judge(frame: pd.DataFrame) -> Findings:
             "The bound holds once its weights include mu",
             not n_violations["corrected"],
             f"violated at {n_violations['corrected']}",
+            is_ours=True,
         ),
         Verdict(
             "min C2 never exceeds C1 (3.3)",

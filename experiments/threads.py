@@ -6,8 +6,8 @@ from experiments.findings import Findings, Verdict, read_published
 
 PAPER_THREADS = 16
 MIN_EFFICIENCY = 0.85  # A speed-up above this share of the ideal one counts as near linear.
-# Trials that the first release stored have only the curve "unordered".
-UNORDERED = ("shuffled", "time order", "unordered")
+# The curves without Algorithm 1. Trials that the first release stored have only "unordered".
+UNORDERED = {"shuffled": "a shuffled order", "time order": "time order", "unordered": "no order"}
 ORDERED = "Algorithm 1"
 COLUMNS = ["dataset", "method", "threads", "cores", "solver_seconds", "solver_speed_up"]
 COLUMNS += ["charged_seconds", "charged_speed_up"]
@@ -35,7 +35,7 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
     return [
         *(
             Verdict(
-                f"Algorithm 1 makes iterations faster: against {name}",
+                f"Algorithm 1 makes iterations faster than {UNORDERED[name]}",
                 ordered.solver_seconds < parallel.solver_seconds[name],
                 f"{ordered.solver_seconds:.3g} s against "
                 f"{parallel.solver_seconds[name]:.3g} s, {where}",
@@ -43,14 +43,14 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
             for name in unordered
         ),
         Verdict(
-            "It pays for itself within three iterations",
+            "Algorithm 1 pays for itself within three iterations",
             alone.charged_seconds[ORDERED] < alone.solver_seconds[plain.name],
             f"{alone.charged_seconds[ORDERED]:.3g} s against "
             f"{alone.solver_seconds[plain.name]:.3g} s in {plain.name}, on one thread",
             "539 s against 565 s on one thread",
         ),
         judge_near_linear(
-            "It keeps the speed-up near linear up to 16 threads",
+            "Algorithm 1 keeps the speed-up near linear up to 16 threads",
             "charged_speed_up",
             f"{theirs[ORDERED]} against {theirs['time order']} on 16",
         ),

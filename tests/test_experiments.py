@@ -1,6 +1,7 @@
 """The experiments and the benchmarks in their small forms, and the recorded trials."""
 
 import json
+import re
 import shutil
 from html import escape
 from importlib.util import find_spec
@@ -14,10 +15,12 @@ from benchmarks.__main__ import main as benchmarks
 from experiments import report
 from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import draw_splits
-from experiments.findings import judge_paired_difference
+from experiments.catalogue import EXPERIMENTS
+from experiments.findings import Verdict, judge_paired_difference
 from experiments.settings import compose_settings, load_dataset
 from experiments.studies import read_builtin
 from experiments.trials import read_trials, write_trials
+from experiments.verdicts import summarise_claims, tabulate_evidence
 from measureprop import InputError
 from measureprop.app.config import CONFIG_DIR
 from measureprop.app.study.command import run_study
@@ -45,7 +48,7 @@ def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     report = (folder / "report.md").read_text("utf-8")
     unpadded = " ".join(report.split())
     assert "| The printed bound holds (3.2) | violated at 60 of 120 iterates | **not" in unpadded
-    assert "| The bound holds once its weights include mu | violated at 0 | reproduced" in unpadded
+    assert "| The bound holds once its weights include mu | violated at 0 | yes" in unpadded
     assert (folder / "report.html").read_text("utf-8").count("data:image/png") == 3
     assert {path.suffix for path in folder.glob("figures/unlabelled_speech.*")} == {
         ".png",
@@ -72,6 +75,9 @@ def test_the_committed_report_is_that_of_the_committed_trials(tmp_path):
     experiments([f"results_dir={tmp_path}", "draw_only=true"])
     ours, committed = (folder / "report.md" for folder in (tmp_path, ROOT / "results"))
     assert ours.read_text("utf-8").split() == committed.read_text("utf-8").split()
+    page = (tmp_path / "report.html").read_text("utf-8")
+    links, headings = (set(re.findall(f'{key}(.*?)"', page)) for key in ('href="#', '<h2 id="'))
+    assert len(links) == len(EXPERIMENTS) and links < headings
 
 
 def test_tables_that_the_first_release_stored_are_still_drawn(tmp_path):
@@ -167,6 +173,26 @@ def test_verdicts_judge_the_size_too(published, size):
     assert (
         judge_paired_difference("claim", base * 1.005 + 0.9, base, published=published).size == size
     )
+
+
+def test_verdicts_on_one_claim_share_a_row_and_count_once():
+    verdicts = [
+        Verdict("A beats B", True, "+2", "+3", budget="1%"),
+        Verdict("A beats B", False, "-1", budget="5%"),
+        Verdict("A beats B", False, "-2", budget="30%"),
+        Verdict("A converges", True, "always"),
+        Verdict("A scales", None, "on one core"),
+        Verdict("Our method beats A", False, "-1", is_ours=True),
+    ]
+    by_budget, others = tabulate_evidence(verdicts)
+    verdict = "reproduced at 1%; **not reproduced** at 5%, 30%"
+    assert by_budget.to_numpy().tolist() == [
+        ["A beats B", "+2 (published: +3)", "-1", "-2", verdict]
+    ]
+    assert others.verdict.tolist() == ["reproduced", "not testable on this data", "**no**"]
+    sentence, claims = summarise_claims({"Figure 9": verdicts})
+    assert claims.claim.tolist() == ["A beats B", "A converges", "A scales"]
+    assert re.findall(r"\d+", sentence) == ["3", "1", "1", "0", "1"]
 
 
 def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
