@@ -55,6 +55,10 @@ supervised_baseline: true
 save_model: null
 # A saved model to apply, in place of fitting one.
 load_model: null
+# Whether to draw pictures in the run's folder. By default yes, except for the jobs of a sweep or a study.
+pictures: null
+# Whether to record a single run in MLflow. By default yes, except with `load_model` if `MLFLOW_TRACKING_URI` is not set. The jobs of a sweep or a study are always recorded.
+track: null
 # Whether a sweep runs its finished jobs again.
 force: false
 # The folder of a past run, to run again with the same settings.

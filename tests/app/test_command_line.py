@@ -161,3 +161,24 @@ def test_a_killed_run_resumes_to_the_same_answer(tmp_path, run):
 def test_the_resolved_settings_can_be_shown(tmp_path, choice, n_values):
     run = command(choice, "--cfg", "job", "--resolve", cwd=tmp_path)
     assert len(OmegaConf.create(run.stdout).paper_grid.nu) == n_values
+
+
+@pytest.mark.parametrize(("setting", "n_pictures"), [("null", 0), ("true", 2)])
+def test_the_jobs_of_a_sweep_draw_pictures_only_if_asked(tmp_path, setting, n_pictures):
+    sweep = ["-m", "dataset=moons", "seed=0,1", f"pictures={setting}"]
+    assert command(*sweep, cwd=tmp_path, in_full=True).returncode == 0
+    assert len(list(tmp_path.glob("results/runs/*/*/contours.png"))) == n_pictures
+
+
+def test_applying_a_model_is_recorded_in_mlflow_only_if_asked(tmp_path):
+    def run(*arguments, **environment):
+        outcome = command(*arguments, cwd=tmp_path, env=environment)
+        assert outcome.returncode == 0, outcome
+        return "MLflow" in outcome.stdout
+
+    assert not run("save_model=model", "track=false")
+    assert not run("load_model=model", "out=applied") and not run("repeat=applied")
+    assert not list(tmp_path.rglob("mlflow.db"))
+    assert run("load_model=model", "track=true")
+    assert run("load_model=model", MLFLOW_TRACKING_URI="sqlite:///results/mlflow.db")
+    assert len(read_records(tmp_path / "results")) == 2

@@ -7,6 +7,7 @@ from sklearn.datasets import load_digits, make_classification
 
 from measureprop import InputError
 from measureprop.app.report.summary import print_summary
+from measureprop.metrics import baseline
 from tests.helpers import speech_tree
 
 NAMES = np.array(["common", "scarce", "rare"])
@@ -124,3 +125,17 @@ def test_mislabelled_segments_are_suspects(run, tmp_path):
         for name, start in mislabelled
     ]
     assert np.mean(found) > 0.4  # Among about 1,500 segments, chance would find 4%.
+
+
+def test_methods_that_get_the_same_labels_share_one_baseline(run, tmp_path, monkeypatch):
+    fits, fit = [], baseline._fit
+    monkeypatch.setattr(baseline, "_fit", lambda *data: fits.append(1) or fit(*data))
+
+    def score(*overrides, cache="shared"):
+        result, _ = run(*overrides, "calibrate=false", f"cache_dir={tmp_path / cache}")
+        return result["metrics"]["supervised_accuracy"]
+
+    assert score("method=mp") == score("method=sq_loss") and len(fits) == 1
+    for change in ("seed=1", "label_noise=0.3"):
+        assert score(change) == score(change, cache=change.partition("=")[0]) != score()
+    assert len(fits) == 5

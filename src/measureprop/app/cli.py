@@ -26,10 +26,10 @@ from measureprop.app.config.arguments import (
     quote_override,
 )
 from measureprop.app.config.out import prepare_out_folder
+from measureprop.app.config.sweep_jobs import share_composition
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
-from measureprop.app.report.summary import print_summary
-from measureprop.app.startup import pause_gc, prepare_store
+from measureprop.app.startup import open_no_store, pause_gc, prepare_store
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import show_progress
 from measureprop.utils.checks import InputError
@@ -84,13 +84,26 @@ class SweepHook(Callback):
             sys.exit(traceback.format_exc())
 
 
+def _is_tracked(config: DictConfig) -> bool:
+    """Return whether a run goes to MLflow, whose import takes longer than applying a model."""
+    track, model = (
+        OmegaConf.select(config, key, throw_on_resolution_failure=False)
+        for key in ("track", "load_model")
+    )
+    if track is None:
+        return not model or bool(os.environ.get("MLFLOW_TRACKING_URI"))
+    return bool(track)
+
+
 def _run_once(config: DictConfig, launch: HydraConf) -> None:
     """Do a single run, on all MPI ranks if there are several, and print its summary."""
     cluster = Cluster.join()
     folder = Path(launch.runtime.output_dir)
-    with console.exit_on_user_error(), prepare_store(may_fork=cluster.size == 1) as open_store:
+    store = prepare_store(may_fork=cluster.size == 1) if _is_tracked(config) else open_no_store()
+    with console.exit_on_user_error(), store as open_store:
         with pause_gc():
             from measureprop.app.config.schema import read_settings
+            from measureprop.app.report.summary import print_summary
             from measureprop.app.run import run, run_other_rank
 
             settings = read_settings(config)
@@ -201,6 +214,7 @@ def main() -> None:
             sys.argv[1:] = [quote_override(word, is_sweep=is_sweep) for word in sys.argv[1:]]
             check_auto_keys(sys.argv[1:])
             patch_argparse_for_hydra()
+            share_composition()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:
             if SweepHook.sweep:

@@ -134,6 +134,8 @@ def run(
     reports an accuracy that a search may optimise, even without dev rows. If the store fails once
     the run has started, the run goes on, and the result gives the cause under "unrecorded".
 
+    `with_pictures` is the default of the setting `pictures`.
+
     A study passes `after_fit`, which may read the fit and add to its metrics. Its runs are scored
     on one test set even if they have few labels, so that tuned and untuned methods share it.
     """
@@ -159,7 +161,8 @@ def run(
 
         with record.record_run(store, name or settings.title, parent, config_key=key) as run_id:
             store.log_values(run_id, record.flatten(settings.as_dict() | {"threads": threads}))
-            folder = RunFolder(path, load(), with_pictures)
+            pictures = with_pictures if options.pictures is None else options.pictures
+            folder = RunFolder(path, load(), pictures)
             data = folder.dataset.description()
             record.log_data(store, run_id, data)
             repeats = past.compare(store, data, settings.user_code) if past else {}

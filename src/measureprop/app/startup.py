@@ -42,6 +42,9 @@ def open_store(results_dir: Path) -> Store:
         return Store(results_dir)
 
 
+open_store_once = cache(open_store)
+
+
 def _exit_with_parent() -> None:
     parent = multiprocessing.parent_process()
     assert parent is not None
@@ -61,11 +64,8 @@ def _import_mlflow() -> None:
         import_module("mlflow.store.tracking.sqlalchemy_store")
 
 
-_open_once = cache(open_store)
-
-
 def _call_store(results_dir: Path, method: str, *arguments: Any, **options: Any) -> Any:
-    return getattr(_open_once(results_dir), method)(*arguments, **options)
+    return getattr(open_store_once(results_dir), method)(*arguments, **options)
 
 
 class _StoreProxy:
@@ -87,6 +87,22 @@ class _StoreProxy:
 
     def __getattr__(self, method: str) -> Callable[..., Any]:
         return partial(self._call, method)
+
+
+class _NoStore:
+    """Has the methods of a `Store`, but they record nothing and find nothing."""
+
+    def get_tags(self, run_id: str) -> dict[str, str]:
+        return {}
+
+    def __getattr__(self, method: str) -> Callable[..., None]:
+        return lambda *arguments, **options: None
+
+
+@contextmanager
+def open_no_store() -> Iterator[Callable[[Path], Store]]:
+    """Stand in for `prepare_store` in a run that is not recorded in MLflow."""
+    yield lambda folder: cast("Store", _NoStore())
 
 
 @contextmanager

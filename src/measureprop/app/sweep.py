@@ -15,10 +15,12 @@ from hydra.conf import HydraConf
 from hydra.core.override_parser.overrides_parser import OverridesParser
 from omegaconf import DictConfig, OmegaConf
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, read_settings
+from measureprop.app.config import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.config.schema import read_settings
 from measureprop.app.launchers import share_cores
 from measureprop.app.report import comparison, console
 from measureprop.app.run import run
+from measureprop.app.startup import open_store, open_store_once
 from measureprop.app.tracking import record
 from measureprop.app.tracking.store import Store
 from measureprop.app.tracking.store_location import StoreError
@@ -145,7 +147,7 @@ class Sweep:
     @classmethod
     def start(cls, config: DictConfig) -> Self:
         """Open the sweep's MLflow run. A repeated sweep reuses the run of its first start."""
-        store = Store(Path(str(config.results_dir)).expanduser().resolve())
+        store = open_store(Path(str(config.results_dir)).expanduser().resolve())
         overrides = list(config.hydra.overrides.task)
         effective = [o for o in overrides if o.partition("=")[0] not in WITHOUT_EFFECT_ON_RESULTS]
         tags = {"sweep_key": digest(sorted(effective), record.hash_source())}
@@ -245,11 +247,12 @@ def _run_job(config: DictConfig, launch: HydraConf) -> record.Result:
         return run(
             settings,
             Path(launch.runtime.output_dir),
-            Store(settings.results_dir),
+            open_store_once(settings.results_dir),
             parent=parent["run_id"],
             name=_format_run_name(varied),
             skip_finished=not options.force,
             needs_objective=_is_search(launch),
+            with_pictures=False,
         )
 
 

@@ -1,9 +1,11 @@
 """A quick supervised model, which shows what the labels achieve without the unlabelled rows."""
 
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LogisticRegression
@@ -14,6 +16,8 @@ from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
 from measureprop.core.rows import Matrix, Subset, iter_blocks, values_per_row
 from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, find_test_rows
+from measureprop.runtime.cache import Cache
+from measureprop.runtime.storage import Writer, digest, file_digest
 from measureprop.utils.warnings import filter_warnings
 
 # These limits keep the baseline's time to a small part of the run's.
@@ -77,20 +81,36 @@ def _fit(dataset: Dataset, y: np.ndarray, seed: int) -> tuple[str, Any] | None:
 
 
 def score_supervised_baseline(
-    dataset: Dataset, y: np.ndarray, seed: int, folds: list[np.ndarray] | None = None
+    dataset: Dataset, y: np.ndarray, seed: int, cache: Cache, folds: list[np.ndarray] | None = None
 ) -> Baseline | None:
-    """Score the baseline on each of `folds` or else on the test rows, if it can be fitted."""
+    """Score the baseline on each of `folds` or else on the test rows, if it can be fitted.
+
+    Its predictions are cached, so all methods that get the same labels share one baseline.
+    """
     if folds is None:
         tested, rows = find_test_rows(dataset, y)
         splits = [(y, _sample(rows, MAX_ROWS, seed))]
     else:
         tested, splits = dataset, [(without_labels(y, fold), fold) for fold in folds]
-    predicted = []
-    for given, scored in splits:
-        if (fitted := _fit(dataset, given, seed)) is None:
-            return None
-        name, model = fitted
-        blocks = iter_blocks(Subset(tested.rows, scored))
-        predicted += [model.predict(_to_float32(block)) for _, block in blocks]
-    scored = np.concatenate([rows for _, rows in splits])
-    return Baseline(name, confusion(dataset, tested.labels[scored], np.concatenate(predicted)))
+
+    def predict(writer: Writer) -> None:
+        predicted = []
+        for given, scored in splits:
+            if (fitted := _fit(dataset, given, seed)) is None:
+                return
+            name, model = fitted
+            blocks = iter_blocks(Subset(tested.rows, scored))
+            predicted += [model.predict(_to_float32(block)) for _, block in blocks]
+        writer.info["name"] = name
+        writer.save(predicted=np.concatenate(predicted))
+
+    scored = [rows for _, rows in splits]
+    texts = dataset.text_features, dataset.is_mainly_text
+    data = dataset.fingerprint, tested.fingerprint, len(dataset.classes), texts
+    code = file_digest(Path(__file__)), sklearn.__version__
+    key = digest(data, code, seed, folds is None, np.flatnonzero(y >= 0), y[y >= 0], *scored)
+    entry = (cache if dataset.fingerprint else Cache(None)).get("baseline", key, predict)
+    if "name" not in entry.info:
+        return None
+    truth = tested.labels[np.concatenate(scored)]
+    return Baseline(entry.info["name"], confusion(dataset, truth, entry.arrays["predicted"]))

@@ -31,6 +31,7 @@ from measureprop.model_selection.task import Task
 from measureprop.propagation.driver import Progress
 from measureprop.propagation.measure import MeasureSolution
 from measureprop.propagation.solution import Solution
+from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import Plan
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError
@@ -145,7 +146,8 @@ class Report:
     ) -> None:
         """Score a supervised model on the test rows or, if given, on each of the `folds`."""
         with stage("baseline"):
-            baseline = score_supervised_baseline(task.dataset, y, task.seed, folds)
+            cache = Cache.from_runtime(task.runtime)
+            baseline = score_supervised_baseline(task.dataset, y, task.seed, cache, folds)
         if baseline is not None:
             tested = baseline.tested.merge(self._baseline and self._baseline.tested)
             self._baseline = baseline._replace(tested=tested)

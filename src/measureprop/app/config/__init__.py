@@ -9,6 +9,8 @@ Node = dict[str, Any]  # A node is one mapping within the configuration, as plai
 # A wheel has the configuration files inside the package, and a checkout has them in its root.
 _PACKAGE = Path(__file__).resolve().parents[2]
 CONFIG_DIR = _PACKAGE / "conf" if (_PACKAGE / "conf").is_dir() else _PACKAGE.parents[1] / "conf"
+WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
+WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat", "out", "track")
 _find_first_source = ConfigRepository._find_object_source
 
 

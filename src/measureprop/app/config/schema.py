@@ -8,7 +8,7 @@ from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 from pydantic import BaseModel, BeforeValidator, ByteSize, ConfigDict, Field
 
-from measureprop.app.config import Node
+from measureprop.app.config import WITHOUT_EFFECT_ON_RESULTS, Node
 from measureprop.app.config.arguments import METHOD_ADVICE
 from measureprop.app.config.components import (
     add_seed,
@@ -37,8 +37,6 @@ from measureprop.utils.checks import InputError, use_command_line_names
 from measureprop.workflow.model import Model
 from measureprop.workflow.options import FitOptions
 
-WITHOUT_EFFECT_ON_RESULTS: tuple[str, ...] = ("threads", "results_dir", "cache_dir", "force")
-WITHOUT_EFFECT_ON_RESULTS += ("checkpoint_seconds", "device", "repeat", "out")
 AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {METHOD_ADVICE}"
 
 
@@ -98,6 +96,8 @@ class Options(BaseModel):
     supervised_baseline: bool
     save_model: str | None
     load_model: str | None
+    pictures: bool | None
+    track: bool | None
     force: bool
     repeat: str | None
 

@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
-from scipy import stats
+from scipy.special import stdtrit
 
 from measureprop.app.report.units import get_sign
 
@@ -18,7 +18,7 @@ COMPARISON_COLUMNS = ["difference", "difference_margin", "shared_seeds", "verdic
 
 def compute_margin(values: pd.Series) -> float:
     """Return half the 95% interval of the mean by Student's t, which is NaN for one value."""
-    return float(stats.t.ppf(0.975, values.count() - 1) * values.sem())
+    return float(stdtrit(values.count() - 1, 0.975) * values.sem())
 
 
 def varies(values: pd.Series) -> bool:
@@ -63,7 +63,7 @@ def compare_cells(runs: pd.DataFrame, metric: str, reference: Hashable = None) -
     runs = runs.assign(criterion=runs.get("criterion", get_sign(metric) * runs.value))
     values = runs.groupby(["row", "column"], sort=False).value
     cells = values.agg(planned="size", runs="count", mean="mean", std="std")
-    margins = stats.t.ppf(0.975, cells.runs - 1) * values.sem()
+    margins = stdtrit(cells.runs.to_numpy(float) - 1, 0.975) * values.sem()
     cells["margin"] = margins.where(values.agg(varies).astype(bool))
     cells.loc[cells.runs < cells.planned, ["mean", "std", "margin"]] = np.nan
     complete = runs[values.transform("count") == values.transform("size")]

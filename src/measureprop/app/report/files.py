@@ -1,21 +1,21 @@
-"""Writing a run's tables, pictures and predictions into its folder."""
+"""Writing a run's tables, pictures and predictions into its folder.
+
+Matplotlib is slow to import, so the modules that draw are imported only when a picture is due.
+"""
+
+from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
-from matplotlib.figure import Figure
 
-from measureprop.app.report import plots
-from measureprop.app.report.overview import draw_overview
 from measureprop.core.dataset import Dataset
 from measureprop.core.rows import ALL_ROWS
-from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
-from measureprop.labelling.labeller import Labeller
 from measureprop.metrics.confusion import predicted_codes
 from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
@@ -24,7 +24,13 @@ from measureprop.speech.formats.segment_arrays import Segments, merge_frames
 from measureprop.speech.predictions import SpeechPredictions
 from measureprop.tables.output import TableOrigin, write_table
 from measureprop.workflow.model import Predictions
-from measureprop.workflow.report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+    from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
+    from measureprop.labelling.labeller import Labeller
+    from measureprop.workflow.report import Report
 
 MAX_DRAWN_ROWS = 100_000  # Larger data gets no picture of its decision regions.
 
@@ -46,6 +52,8 @@ class RunFolder:
     def save_picture(self, name: str, title: str, draw: Callable[..., Figure], *data: Any) -> None:
         """Save `draw(*data)` as a PNG file, unless this run draws no pictures."""
         if self.with_pictures:
+            from measureprop.app.report import plots
+
             with stage("plots"):
                 path, title = self.path / f"{name}.png", f"{title}, {self.dataset.title}"
                 plots.save(draw(*data), path, title, self.dataset.origin.caveat)
@@ -63,6 +71,8 @@ class RunFolder:
         self, index: int, labelled: tuple[list[Segments], np.ndarray], *, with_truth: bool = False
     ) -> Figure:
         """Draw recording `index`. `labelled` holds its segments and its frames' probabilities."""
+        from measureprop.app.report import plots
+
         dataset, origin = self.dataset, speech_origin(self.dataset)
         recording, (parts, probabilities) = origin.recordings[index], labelled
         segments = Segments.join(parts).to_rows()
@@ -78,20 +88,27 @@ class RunFolder:
 
     def write_report(self, report: Report) -> None:
         """Write the tables and pictures of a fit's scores."""
+        if report.confusion:
+            self.save_table("classes", report.confusion.by_class())
+        if report.phones:
+            self.save_table("phones", report.phones)
+        if self.with_pictures:
+            self._draw_report(report)
+
+    def _draw_report(self, report: Report) -> None:
+        from measureprop.app.report import plots
+
         if grid := report.findings["grid"]:
             cells = [{name: row[name] for name in report.findings["chosen"]} for row in grid]
             title = ("Cross-validated" if "cv_accuracy" in report.metrics else "Dev") + " accuracy"
             accuracies = [row["accuracy"] for row in grid]
             self.save_picture("grid", title, plots.draw_grid, cells, accuracies)
         if confusion := report.confusion:
-            self.save_table("classes", confusion.by_class())
             self.save_picture(
                 "confusion", "Test confusions", plots.draw_confusion_matrix, *confusion
             )
         if report.curve:
             self.save_picture("convergence", "Convergence", plots.draw_convergence, report.curve)
-        if report.phones:
-            self.save_table("phones", report.phones)
         if example := report.example:
             origin = speech_origin(self.dataset)
             name = origin.recordings[example[0]].printable_name
@@ -103,10 +120,11 @@ class RunFolder:
     def draw_regions(self, fitted: Estimator, y: np.ndarray, threads: int | None) -> None:
         """Draw where each class is predicted, if the rows are points in a plane."""
         dataset, points = self.dataset, self.dataset.rows
-        if not isinstance(points, np.ndarray) or points.shape[1] != 2:
+        if not self.with_pictures or not isinstance(points, np.ndarray) or points.shape[1] != 2:
             return
         if dataset.weights is not None or len(points) > MAX_DRAWN_ROWS:
             return
+        from measureprop.app.report import plots
 
         def classify(plane: np.ndarray) -> np.ndarray:
             posterior = fitted.predict_posterior(plane, runtime=Runtime(threads=threads))
@@ -116,7 +134,9 @@ class RunFolder:
 
     def draw_overview(self, labeller: Labeller, suspects: pd.DataFrame | None) -> None:
         """Draw a table's rows, and mark `suspects`, or else those that calibration has found."""
-        if isinstance(self.dataset.origin, TableOrigin):
+        if self.with_pictures and isinstance(self.dataset.origin, TableOrigin):
+            from measureprop.app.report.overview import draw_overview
+
             self.save_picture("rows", "Model-labelled rows", draw_overview, labeller, suspects)
 
     def write_predictions(

@@ -281,7 +281,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     lines["peak memory"] = f"{result['metrics']['peak_memory_mb']:,.0f} MB"
     lines |= result["outputs"]
     lines["run folder"] = str(folder)
-    lines["MLflow"] = format_ui_command(result["mlflow"]["uri"])
+    if uri := result["mlflow"]["uri"]:
+        lines["MLflow"] = format_ui_command(uri)
     for name, line in lines.items():
         if line:
             out.print(f"  {name:<15} {line}")

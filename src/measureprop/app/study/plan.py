@@ -11,10 +11,10 @@ from hydra.errors import HydraException
 from omegaconf import DictConfig, OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
-from measureprop.app.config import CONFIG_DIR, Node
+from measureprop.app.config import CONFIG_DIR, WITHOUT_EFFECT_ON_RESULTS, Node
 from measureprop.app.config.arguments import check_auto_keys
 from measureprop.app.config.repeat import PastRun
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS, Settings, read_settings
+from measureprop.app.config.schema import Settings, read_settings
 from measureprop.app.study import folder as files
 from measureprop.app.study.folder import Row
 from measureprop.app.study.spec import Job, Study

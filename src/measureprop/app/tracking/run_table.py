@@ -14,7 +14,7 @@ from typing import Any
 
 import pandas as pd
 
-from measureprop.app.config.schema import WITHOUT_EFFECT_ON_RESULTS
+from measureprop.app.config import WITHOUT_EFFECT_ON_RESULTS
 from measureprop.app.tracking.record import RESULT_FILE
 from measureprop.app.tracking.store import Store
 from measureprop.utils.checks import InputError
@@ -32,7 +32,7 @@ FINGERPRINTS = {
     DATA: "The data has changed",
 }
 # These settings only choose which files a run writes.
-OUTPUT_SETTINGS: tuple[str, ...] = ("export", "suggest", "suspects", "save_model")
+OUTPUT_SETTINGS: tuple[str, ...] = ("export", "suggest", "suspects", "save_model", "pictures")
 OUTPUT_SETTINGS += ("dataset.probabilities", "dataset.posteriors")
 # Each of these settings can change only the metrics whose names match its pattern.
 AFFECTED_METRICS = {
