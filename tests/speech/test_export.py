@@ -198,6 +198,40 @@ def test_a_speakers_tiers_give_only_their_corrections(root, full, count_labels, 
     assert given[["speaker", "phone"]].to_numpy().tolist() == [["Bo", "e"], ["Bo", "a"]]
 
 
+def correct_and_export(labeller, root, tiers, name="talk"):
+    save(root / f"{name}.TextGrid", tiers.values())
+    folder = labeller.predict(open_corpus(root)).write(root.parent / "again")
+    return read_tiers(folder / f"{name}.TextGrid")
+
+
+def test_a_correction_in_overlap_cuts_no_other_phone_in_two(labeller, root, full):
+    tiers = read_tiers(full / "talk.TextGrid")
+    phones = tiers["Bo - phones"].labelled
+    corrected = Tier("Bo - phones", [phones[0]._replace(label="x"), *phones[1:]])
+    again = correct_and_export(labeller, root, tiers | {corrected.name: corrected})
+    for speaker in ("Ann", "Bo"):
+        name = f"{speaker} - phones"
+        assert texts(again[name]) == texts(corrected if speaker == "Bo" else tiers[name])
+
+
+def test_an_accepted_speaker_keeps_their_words(labeller, root, full):
+    tiers = read_tiers(full / "talk.TextGrid")
+    del tiers["Ann - label source"]
+    again = correct_and_export(labeller, root, tiers)
+    assert texts(again["Ann - words"]) == said_by("Ann")
+    assert again["Ann - phones"].labelled == tiers["Ann - phones"].labelled
+
+
+def test_a_labelled_phone_leaves_no_remnant_and_moves_the_edge_of_its_word(labeller, root, full):
+    tiers = read_tiers(full / "u11.TextGrid")
+    word = tiers["words"].labelled[1]
+    last = next(s for s in tiers["phones"].labelled if s.end == pytest.approx(word.end))
+    shortened = last._replace(end=round(last.end - 0.02, 4))
+    again = correct_and_export(labeller, root, {"phones": Tier("phones", [shortened])}, "u11")
+    assert texts(again["phones"]) == texts(tiers["phones"])
+    assert again["words"].labelled[1].end == shortened.end
+
+
 def test_the_table_holds_every_recording(labeller, original, full):
     table = labeller.predict().segments()
     written = pd.read_csv(

@@ -41,6 +41,19 @@ def _to_tier(segments: list[Segment]) -> Segments:
     return Segments.from_rows(sorted(segments)).trim_overlaps()
 
 
+def _add_overlaps(spans: Segments, overlaps: Segments) -> Segments:
+    """Extend the spans that a model labels over the overlaps, without a break in or beside one.
+
+    Where the user has labelled one speaker, the other still needs phones. A break at one speaker's
+    boundary would cut the other's phone in two.
+    """
+    spans = Segments.join([spans, overlaps.clip(spans.find_gaps())])
+    before, after = spans.starts - SLIVER_SECONDS, spans.starts + SLIVER_SECONDS
+    is_at_overlap = (overlaps.locate(before) >= 0) | (overlaps.locate(after) >= 0)
+    continues = is_at_overlap & (before < np.append(-np.inf, spans.ends[:-1]))
+    return Segments.from_times(spans.starts[~continues], spans.ends[~np.roll(continues, -1)])
+
+
 def _match_words(piece: Piece, phones: Segments, lexicon: Lexicon) -> Iterator[Segment]:
     """Time a piece's words by a Levenshtein alignment of their phones with the labelled ones."""
     pronunciations = list(map(lexicon.likeliest_phones, piece.words))
@@ -101,7 +114,9 @@ class LabelledRecording:
 
     def _divide_labels(self) -> dict[str, Segments]:
         """Assign the user's phones to speakers by their tiers' names, or else by the turns."""
-        alignment, by_tier = self.recording.alignment, {"": self.recording.labelled}
+        # A file whose labels all lie in overlap gives none to train on, so it is a template.
+        alignment = self.recording.alignment or self.recording.template
+        by_tier = {"": self.recording.labelled}
         if alignment and any(alignment.speakers):
             by_tier = alignment.convert_speakers(self.recording.duration)
         rest, divided = _to_tier(by_tier.get("", [])), {}
@@ -143,8 +158,7 @@ class LabelledRecording:
         overlaps = Segments.from_rows(recording.overlaps)
         in_overlap = np.where(overlaps.locate(phones.midpoints) >= 0, OVERLAP_FACTOR, 1)
         phones = replace(phones, confidences=phones.confidences * in_overlap)
-        # Where two speakers overlap and the user has labelled one, the other still needs phones.
-        spans = Segments.join([spans, overlaps.clip(spans.find_gaps())]) if len(spans) else spans
+        spans = _add_overlaps(spans, overlaps) if len(spans) else spans
         turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
         between_turns = Segments.join(turns.values()).find_gaps()
         turns[""] = Segments.join([between_turns, self._get_turns("")]).merge()

@@ -86,30 +86,6 @@ def _choose_target(labelled: LabelledRecording, prefix: str) -> str:
     return source.tier_names[0] if is_only_tier else prefix + str(source.tier)
 
 
-def _make_full_tiers(
-    labelled: LabelledRecording, axis: _TimeAxis, suggestions: Segments
-) -> list[ArrayTier]:
-    """Return the user's tiers with the gaps filled, and the tiers that mark the model's labels."""
-    recording = labelled.recording
-    tiers = [model_tiers.drop_unreached(ArrayTier.from_tier(tier)) for tier in axis.grid.tiers]
-    # Labels from a file of another format are copied in, if the model has labelled the rest.
-    copies_labels = recording.gaps and recording.textgrid is not recording.alignment
-    for track in labelled.tracks:
-        prefix = _make_prefix(labelled, track.speaker)
-        target = _choose_target(labelled, prefix)
-        if copies_labels and len(track.typed):
-            tiers = [tier for tier in tiers if tier.name != target or tier.has_points]
-            tiers.append(ArrayTier(target, axis.place(track.typed)))
-        if len(phones := axis.place(track.predicted.rename(recording.spellings))):
-            # The words are left out if they only repeat the user's own tier of words.
-            has_words = track.has_new_words or not recording.textgrid
-            words = axis.place(track.words if has_words else Segments.from_rows([]))
-            model_tiers.add_model_labels(tiers, prefix, target, phones, words)
-    if len(suggestions):
-        model_tiers.add_tier(tiers, model_tiers.SUGGESTION_TIER, axis.place(suggestions))
-    return tiers
-
-
 def _snap_words(words: Segments, phones: Segments) -> Segments:
     """Move the words' edges to the nearest phone boundaries, unless that would lose a word."""
     if not len(phones):
@@ -120,6 +96,33 @@ def _snap_words(words: Segments, phones: Segments) -> Segments:
     edges_to_keep = np.append(words.starts[is_lost], words.ends[is_lost])
     boundaries = np.union1d(boundaries, edges_to_keep)
     return words.convert_times(lambda times: _find_nearest(times, boundaries)).drop_shorter(0)
+
+
+def _make_full_tiers(
+    labelled: LabelledRecording, axis: _TimeAxis, suggestions: Segments
+) -> list[ArrayTier]:
+    """Return the user's tiers with the gaps filled, and the tiers that mark the model's labels."""
+    recording = labelled.recording
+    tiers = [model_tiers.drop_unreached(ArrayTier.from_tier(tier)) for tier in axis.grid.tiers]
+    # Labels from a file of another format are copied in, if the model has labelled the rest.
+    copies_labels = recording.gaps and recording.alignment and not recording.alignment.grid
+    for track in labelled.tracks:
+        prefix = _make_prefix(labelled, track.speaker)
+        target = _choose_target(labelled, prefix)
+        if copies_labels and len(track.typed):
+            tiers = [tier for tier in tiers if tier.name != target or tier.has_points]
+            tiers.append(ArrayTier(target, axis.place(track.typed)))
+        phones = axis.place(track.predicted.rename(recording.spellings))
+        # The words are left out if they only repeat the user's own tier of words.
+        has_words = track.has_new_words or not recording.textgrid
+        words = axis.place(track.words if has_words else Segments.from_rows([]))
+        if track.has_new_words and recording.gaps and len(track.given):  # They follow the user.
+            words = _snap_words(words, Segments.join([axis.place(track.given), phones]))
+        if len(phones) or len(words):
+            model_tiers.add_model_labels(tiers, prefix, target, phones, words)
+    if len(suggestions):
+        model_tiers.add_tier(tiers, model_tiers.SUGGESTION_TIER, axis.place(suggestions))
+    return tiers
 
 
 def _make_plain_tiers(labelled: LabelledRecording, axis: _TimeAxis) -> list[ArrayTier]:

@@ -11,6 +11,8 @@ from measureprop.core.sequences import find_boundaries
 from measureprop.speech.formats.segments import OPEN_END, ScoredSegment, Segment, Span
 
 SLIVER_SECONDS = 0.009  # An overlay drops any remnant of a segment that is shorter than a frame.
+# It also drops a remnant of up to 30 ms, if most of the segment lies outside the span.
+MAX_REMNANT_SECONDS = 0.03
 
 
 @dataclass(frozen=True)
@@ -133,12 +135,16 @@ def merge_frames(
 
 def overlay(below: Segments, above: Segments, spans: Segments) -> Segments:
     """Cover each span with the segments `above`, and fill what they leave open from `below`."""
-    below, above = below.clip(spans), above.clip(spans).drop_shorter(SLIVER_SECONDS / 2)
-    if not len(above):
+    below, parts = below.clip(spans), above.clip(spans).drop_shorter(SLIVER_SECONDS / 2)
+    if not len(parts):
         return below
-    below = below.clip(above.find_gaps())
-    is_untouched = ~np.isin(spans.locate(below.midpoints), spans.locate(above.midpoints))
-    kept = Segments.join([above, below[is_untouched | (below.durations > SLIVER_SECONDS)]])
+    below, owners = below.clip(parts.find_gaps()), spans.locate(parts.midpoints)
+    is_untouched = ~np.isin(spans.locate(below.midpoints), owners)
+    # The end of an aligned phone that a person has labelled would otherwise be a second phone.
+    halves = above.durations[above.locate(parts.midpoints)] / 2
+    is_remnant = parts.durations < np.minimum(halves, MAX_REMNANT_SECONDS)
+    parts = parts[~(is_remnant & np.isin(owners, owners[~is_remnant]))]
+    kept = Segments.join([parts, below[is_untouched | (below.durations > SLIVER_SECONDS)]])
     # Each segment is extended over any sliver that was dropped beside it.
     span = spans.locate(kept.midpoints)
     starts = np.where(np.diff(span, prepend=-1), spans.starts[span], kept.starts)
