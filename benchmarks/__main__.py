@@ -19,7 +19,7 @@ from experiments.report import short_commit
 from measureprop import InputError
 from measureprop.app.report import console
 from measureprop.app.study.command import run_study
-from measureprop.app.tracking.record import make_provenance_tags
+from measureprop.app.tracking.record import hash_source, make_provenance_tags
 from measureprop.runtime.resources import describe_hardware
 
 DEFAULT_NAMES = (
@@ -67,6 +67,10 @@ STUDIES = {
     "timit_phones": "timit_phones timit_phones:segment_error_rate",
 }
 NAMES = (*DEFAULT_NAMES, *LONG_NAMES, *STUDIES)
+
+
+def read_sections(path: Path) -> dict[str, dict]:
+    return json.loads(path.read_text("utf-8")) if path.exists() else {}
 
 
 def render(sections: dict[str, dict]) -> str:
@@ -129,6 +133,12 @@ def main(arguments: list[str] | None = None) -> None:
         default=os.environ.get("SPEECH_ROOT"),
         help="a tree for dataset=speech, in place of Mini LibriSpeech",
     )
+    parser.add_argument(
+        "--missing",
+        action="store_true",
+        help="run only the sections that the present source has not recorded, out of all of them "
+        "unless names are given; this resumes an interrupted run",
+    )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     parser.add_argument(
         "--baseline", type=Path, help="another checkout to compare with; nothing is saved"
@@ -147,7 +157,15 @@ def main(arguments: list[str] | None = None) -> None:
     bench.jobs, bench.seed = tuple(options.jobs), options.seed
     record = folder / "benchmarks.json"
     commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
-    for name in options.names or DEFAULT_NAMES:
+    where = {"hardware": describe_hardware(), "commit": commit, "source": hash_source()}
+    for name in options.names or (NAMES if options.missing else DEFAULT_NAMES):
+        earlier = read_sections(record).get(name, {})
+        is_recorded = (earlier.get("source"), earlier.get("quick")) == (
+            where["source"],
+            bench.quick,
+        )
+        if options.missing and is_recorded:
+            continue
         try:
             section = (run_studies if name in STUDIES else run_module)(bench, name)
         except InputError as error:
@@ -159,9 +177,8 @@ def main(arguments: list[str] | None = None) -> None:
         if options.quick:
             about = f"**At reduced sizes (--quick).** {about}"
         with FileLock(folder / "benchmarks.lock"):
-            sections = json.loads(record.read_text("utf-8")) if record.exists() else {}
-            where = {"hardware": describe_hardware(), "commit": commit}
-            sections[name] = section | {"about": about} | where
+            sections = read_sections(record)
+            sections[name] = section | {"about": about, "quick": bench.quick} | where
             record.write_text(json.dumps(sections, indent=1) + "\n", "utf-8")
             (folder / "benchmarks.md").write_text(render(sections), "utf-8")
 

@@ -17,6 +17,7 @@ from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import draw_splits
 from experiments.catalogue import EXPERIMENTS
 from experiments.findings import Verdict, judge_paired_difference
+from experiments.record import record_study
 from experiments.settings import compose_settings, load_dataset
 from experiments.studies import read_builtin
 from experiments.trials import read_trials, write_trials
@@ -214,6 +215,40 @@ def test_the_benchmark_table_is_written(tmp_path, monkeypatch):
         {"result": "60,000"},
     ]
     assert "reduced sizes" in (tmp_path / "benchmarks.md").read_text("utf-8")
+
+
+def test_an_interrupted_run_of_benchmarks_resumes(tmp_path, monkeypatch):
+    measured = []
+
+    def measure(bench, name):
+        measured.append(name)
+        return {"about": name, "rows": []}
+
+    monkeypatch.setattr("benchmarks.__main__.run_module", measure)
+    options = ["--missing", "--results-dir", str(tmp_path)]
+    benchmarks(["solver", *options])
+    benchmarks(["solver", "mnist", *options])
+    assert measured == ["solver", "mnist"]
+    monkeypatch.setattr("benchmarks.__main__.hash_source", lambda: "edited")
+    benchmarks(["solver", *options])
+    assert measured == ["solver", "mnist", "solver"]
+
+
+def test_a_recording_stands_in_for_the_trials_of_its_study(tmp_path):
+    study = "datasets: {digits: dataset=digits}\nmethods: {MP: method=mp}\nseeds: 2\n"
+    (tmp_path / "base.yaml").write_text(study)
+    (tmp_path / "longer.yaml").write_text("extends: base.yaml\nseeds: 3\n")
+    first = run_study([f"study={tmp_path}/base.yaml", f"results_dir={tmp_path}/first"])
+    (tmp_path / "recorded").mkdir()
+    record_study(first, tmp_path / "recorded")
+    assert not any(str(tmp_path) in path.read_text() for path in tmp_path.glob("recorded/*"))
+
+    second = run_study([f"study={tmp_path}/longer.yaml", f"results_dir={tmp_path}/second"])
+    ran, reused = read_study_trials(first), read_study_trials(second)
+    assert reused.status.tolist() == ["recorded", "recorded", "finished"]
+    assert reused.test_accuracy[:2].tolist() == pytest.approx(ran.test_accuracy.tolist())
+    with pytest.raises(InputError, match="did not run here"):
+        record_study(second, tmp_path / "recorded")
 
 
 def test_a_path_in_the_report_stays_text():
