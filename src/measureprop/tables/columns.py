@@ -6,19 +6,17 @@ tables/row_encoder.py its gaps and scales, and list what it learns in storage/ro
 """
 
 import logging
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
-import pandas as pd
 
 from measureprop.core.coverage import MIN_ROWS_TO_REFUSE
 from measureprop.features.loading import Context
 from measureprop.features.texts import TextEncoder, encode_texts, fit_text_encoder
 from measureprop.tables import kinds
+from measureprop.tables.cells import Cells, Distinct
 from measureprop.tables.dates import infer_date_order, parse_dates
-from measureprop.tables.files import Cells
 from measureprop.tables.numbers import count_units, is_gap, parse_numbers, strip_unit
 from measureprop.tables.source import Table
 from measureprop.utils.checks import InputError, setting
@@ -113,7 +111,8 @@ class CategoryColumn(Column):
     def fit_transform(
         self, values: np.ndarray, is_data: np.ndarray, context: Context
     ) -> np.ndarray:
-        counts = Counter(kinds.normalize_categories(values[is_data] if is_data.any() else values))
+        cells = Distinct.find(values[is_data] if is_data.any() else values)
+        counts = cells.convert(kinds.normalize_category).count_rows()
         self.filled_share = 1 - counts[""] / counts.total()
         self.categories = kinds.choose_common_categories(counts) or sorted(counts)[:1]
         if len(counts) == 2:  # One feature is enough to tell two values apart.
@@ -131,12 +130,12 @@ class CategoryColumn(Column):
         """Return each row's index in `categories`, or -1. An exact spelling takes precedence."""
         exact = {name: code for code, name in enumerate(self.categories)}
         similar = {kinds.normalize_category(name): code for name, code in exact.items()}
-        rows, cells = pd.factorize(values)
-        codes = [
-            exact.get(to_nfc(cell).casefold(), similar.get(kinds.normalize_category(cell), -1))
-            for cell in cells
-        ]
-        return np.array(codes)[rows]
+
+        def find_code(cell: str) -> int:
+            code = similar.get(kinds.normalize_category(cell), -1)
+            return exact.get(to_nfc(cell).casefold(), code)
+
+        return Distinct.find(values).map(find_code, int)
 
     def check_new_values(self, values: np.ndarray, table: Cells) -> np.ndarray:
         is_misread = super().check_new_values(values, table)
@@ -194,7 +193,7 @@ def make_column(table: Cells, position: int, kind: str, source: Table) -> Column
     name = table.names[position]
     match kind:
         case kinds.AMOUNTS:
-            ((unit, _),) = count_units(Counter(table.text(position))).most_common(1)
+            ((unit, _),) = count_units(table.distinct_texts(position).count_rows()).most_common(1)
             return NumberColumn(name=name, unit=unit)
         case kinds.DATES:
             return DateColumn(name=name, order=infer_date_order(table, position, source.date_order))

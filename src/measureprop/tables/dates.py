@@ -5,7 +5,7 @@ import re
 import numpy as np
 import pandas as pd
 
-from measureprop.tables.files import Cells
+from measureprop.tables.cells import Cells
 from measureprop.tables.numbers import is_gap
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.warnings import filter_warnings
@@ -30,7 +30,8 @@ def looks_like_date(cell: str) -> bool:
 
 def infer_date_order(table: Cells, column: int, default: str) -> str:
     """Return "dmy" or "mdy" if a day above 12 shows the order, and otherwise `default`."""
-    dates = list(filter(None, map(YEAR_LAST.fullmatch, np.unique(table.text(column)))))
+    matches = map(YEAR_LAST.fullmatch, table.distinct_texts(column).values)
+    dates = list(filter(None, matches))
     orders = {"dmy" for date in dates if int(date[1]) > 12}
     orders |= {"mdy" for date in dates if int(date[3]) > 12}
     where = f"{table.path}, column {table.names[column]!r}"
@@ -41,7 +42,7 @@ def infer_date_order(table: Cells, column: int, default: str) -> str:
     ambiguous = [date[0] for date in dates if int(date[1]) != int(date[3])]
     if ambiguous and default == "auto":
         raise InputError(
-            f"{where}: {ambiguous[0]} may start with the day or with the month. "
+            f"{where}: {min(ambiguous)} may start with the day or with the month. "
             f"Set {setting('dataset.date_order', 'dmy')} or {setting('dataset.date_order', 'mdy')}."
         )
     return default
@@ -72,7 +73,7 @@ def _parse_days(cells: np.ndarray, order: str) -> np.ndarray:
 
 def parse_dates(table: Cells, column: int, order: str, advice: str) -> np.ndarray:
     """Return each cell's days since 1970, or since midnight, with NaN in the gaps."""
-    codes, cells = pd.factorize(table.text(column))
+    cells, codes = table.distinct_texts(column)
     days = _parse_days(cells, order)
     for code in np.flatnonzero(np.isnan(days)):
         if not is_gap(cells[code]):

@@ -12,8 +12,8 @@ import scipy.sparse as sp
 
 from measureprop.core.edges import build_undirected
 from measureprop.tables import files
-from measureprop.tables.delimited import DELIMITERS, split_rows
-from measureprop.tables.files import Cells, normalize_name
+from measureprop.tables.cells import Cells, Distinct, normalize_name
+from measureprop.tables.delimited import DELIMITERS, split_row
 from measureprop.tables.kinds import NUMBERS, find_id_columns, infer_kind
 from measureprop.tables.numbers import looks_numeric, parse_numbers
 from measureprop.utils.checks import InputError, setting
@@ -71,13 +71,13 @@ def _is_header(cells: list[str], nodes: Cells | None) -> bool:
         return False
     names = {normalize_name(cell) for cell in cells[:2] if cell}
     return nodes is None or not any(
-        names.intersection(map(normalize_name, nodes.text(column)))
+        names.intersection(map(normalize_name, nodes.distinct_texts(column).values))
         for column in range(len(nodes.names))
     )
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
-    cells = next(split_rows(line, delimiter)).cells if delimiter else line.split()
+    cells = split_row(line, 0, delimiter).cells if delimiter else line.split()
     return [cell.strip() for cell in cells]
 
 
@@ -108,7 +108,7 @@ def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
 def _may_be_weights(table: Cells, column: int) -> bool:
     # Without a header, networkx writes a weight as {'weight': 0.5}, which must not be overlooked.
     if table.names[column].startswith(UNNAMED_PREFIX):
-        return any(re.search(r"\d", cell) for cell in table.text(column))
+        return any(re.search(r"\d", cell) for cell in table.distinct_texts(column).values)
     return infer_kind(table, column) == NUMBERS
 
 
@@ -126,24 +126,27 @@ class EdgeList:
                 raise InputError(f"{source} has no header row with source and target.") from None
             self.table = _read_pairs(Path(source).expanduser(), encoding, nodes)
         self._end_columns = _find_end_columns(self.table)
-        self._ends = np.column_stack([self.table.text(column) for column in self._end_columns])
-        codes, self._names = pd.factorize(self._ends.ravel())
-        self._codes = codes.reshape(self._ends.shape)
+        sources, targets = map(self.table.distinct_texts, self._end_columns)
+        self._names, codes = Distinct.find(np.concatenate([sources.values, targets.values]))
+        self._codes = codes[np.column_stack([sources.codes, targets.codes + len(sources.values)])]
 
     def _find_rows(self, ids: np.ndarray) -> np.ndarray:
         """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
-        matches = match_names(self._names, ids)
-        return pd.Index(ids).get_indexer([matches.get(name) for name in self._names])
+        rows = dict(zip(ids.tolist(), range(len(ids)), strict=True))
+        if others := [name for name in self._names if name not in rows]:
+            rows |= {name: rows[match] for name, match in match_names(others, ids).items()}
+        return np.array([rows.get(name, -1) for name in self._names])
 
     def find_node_column(self, nodes: Cells, ids: list[int], others: list[int]) -> int | None:
         """Find the column of `nodes` whose values the edges name, or None for the row numbers.
 
         `ids` are the positions of its id columns, and `others` those of the other candidates.
         """
-        candidates: dict[int | None, np.ndarray] = {c: nodes.text(c) for c in (*ids, *others)}
+        distinct: dict[int | None, np.ndarray] = {
+            c: nodes.text(c) for c in (*ids, *others) if nodes.has_unique_texts(c)
+        }
         if not ids:
-            candidates[None] = np.arange(len(nodes.cells)).astype(str)
-        distinct = {c: names for c, names in candidates.items() if len(set(names)) == len(names)}
+            distinct[None] = np.arange(len(nodes.cells)).astype(str)
         rows_by_column: dict[int | None, np.ndarray] = {
             c: rows for c, names in distinct.items() if (rows := self._find_rows(names)).min() >= 0
         }
@@ -190,9 +193,10 @@ class EdgeList:
         ends = self._find_rows(nodes.to_numpy())[self._codes]
         if (ends < 0).any():
             edge, end = np.argwhere(ends < 0)[0]
+            name = self._names[self._codes[edge, end]]
             raise InputError(
                 f"{table.path}, row {table.cells.index[edge]}: "
-                f"the {ENDS[end]} {self._ends[edge, end]!r} is not a row of the table."
+                f"the {ENDS[end]} {name!r} is not a row of the table."
             )
         column = self._find_weight_column(weight_name)
         weights = np.ones(len(ends))

@@ -1,10 +1,8 @@
 """Reading CSV, TSV, JSON, Excel, Parquet and npz files as cells under a header."""
 
 import re
-from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, replace
-from functools import cached_property
+from dataclasses import replace
 from itertools import islice
 from pathlib import Path
 from typing import NamedTuple
@@ -12,15 +10,17 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 
+from measureprop.tables.cells import Cells, cell_to_text, normalize_name
 from measureprop.tables.delimited import (
     DELIMITERS,
     find_quoting_fault,
+    split_regular_rows,
+    split_row,
     split_rows,
-    unescape_formula,
 )
 from measureprop.tables.records import read_records
 from measureprop.utils.checks import InputError, import_extra, setting
-from measureprop.utils.text import join_names, read_text, to_nfc
+from measureprop.utils.text import join_names, read_text
 from measureprop.utils.warnings import filter_warnings
 
 # The header is looked for in the first 200 rows, and in a text file's first 4 million characters.
@@ -36,80 +36,6 @@ HeaderNames = Sequence[str | re.Pattern[str]]  # the column names that identify 
 
 class MissingHeaderError(InputError):
     """No row of a file names the wanted columns."""
-
-
-def normalize_name(name: object) -> str:
-    """Normalise a column name's case, spacing and underscores."""
-    return to_nfc(" ".join(str(name).replace("_", " ").split())).casefold()
-
-
-def cell_to_text(cell: object) -> str:
-    """Return a cell of any type as text: "" if it is missing, and "1" for the float 1.0."""
-    if isinstance(cell, bytes):
-        cell = cell.decode(errors="replace")
-    if isinstance(cell, str):
-        return unescape_formula(cell.strip())
-    if cell is None or pd.isna(cell) is True:
-        return ""
-    if isinstance(cell, float | np.floating) and cell.is_integer():
-        return str(int(cell))
-    return str(cell)
-
-
-def _is_blank(cell: object) -> bool:
-    return not (cell.strip() if isinstance(cell, str) else cell_to_text(cell))
-
-
-@dataclass
-class Cells:
-    """A table as it was read: its column names, and its cells before any parsing."""
-
-    path: Path
-    names: list[str]
-    cells: pd.DataFrame  # columns by position; the index is the row number that the user sees
-    delimiter: str | None = None  # of a text file
-    n_index_columns: int = 0  # the number of leading columns that were a data frame's index
-    encoding: str = "utf-8"
-    frame_index: pd.Index | None = None  # of the data frame that the cells came from
-
-    def __repr__(self) -> str:
-        return f"<{len(self.cells):,} rows and {len(self.names):,} columns of {self.path.name}>"
-
-    @cached_property
-    def _columns_by_name(self) -> dict[str, list[int]]:
-        columns = defaultdict(list)
-        for column, name in enumerate(self.names):
-            columns[normalize_name(name)].append(column)
-        return columns
-
-    def has(self, name: str) -> bool:
-        return normalize_name(name) in self._columns_by_name
-
-    def find_all(self, name: str) -> list[int]:
-        """Find the columns of this name. Without an exact match, case and spacing are ignored."""
-        alike = self._columns_by_name.get(normalize_name(name), [])
-        found = [column for column in alike if self.names[column] == name] or alike
-        if not found:
-            known = join_names([name[:40] for name in self.names])
-            raise InputError(f"{self.path} has no column named {name!r}. Its columns: {known}.")
-        return found
-
-    def find(self, name: str) -> int:
-        first, *others = self.find_all(name)
-        if others:
-            raise InputError(f"{self.path} has several columns named {name!r}.")
-        return first
-
-    def text(self, column: int) -> np.ndarray:
-        return np.array(
-            [cell_to_text(cell) for cell in self.cells.iloc[:, column].tolist()], object
-        )
-
-    def describe_cell(self, row: int, column: int) -> str:
-        """Say where a cell is and what it holds, for an error message."""
-        cell = self.text(column)[row]
-        content = repr(cell[:30]) if cell else "empty"
-        return f"row {self.cells.index[row]}, column {self.names[column]!r} is {content}"
 
 
 class _Header(NamedTuple):
@@ -155,17 +81,25 @@ def _check_width(path: Path, n_columns: int) -> None:
         )
 
 
+def _find_blank_rows(cells: np.ndarray) -> np.ndarray:
+    """Mark the blank rows. Each column is searched only in the rows that are blank so far."""
+    is_blank = np.ones(len(cells), bool)
+    for column in cells.T:
+        left = column[is_blank]
+        is_blank[is_blank] = pd.isna(left) | ~np.fromiter(map(str.strip, map(str, left)), bool)
+    return is_blank
+
+
 def _split_off_header(path: Path, grid: pd.DataFrame) -> Cells:
     """Take the first row as the header, and drop blank rows and nameless blank columns."""
     names = [cell_to_text(name) for name in grid.iloc[0]]
-    cells = grid.iloc[1:]
-    blank = np.frompyfunc(_is_blank, 1, 1)(cells.to_numpy()).astype(bool)
+    cells, values = grid.iloc[1:], grid.to_numpy()[1:]
     width = max((column + 1 for column, name in enumerate(names) if name), default=0)
-    overfull = np.flatnonzero(~blank[:, width:].all(axis=1))
+    overfull = np.flatnonzero(~_find_blank_rows(values[:, width:]))
     if len(overfull):
         raise _too_many_cells_error(path, cells.index[overfull[0]])
-    kept = [column for column in range(width) if names[column] or not blank[:, column].all()]
-    filled_rows = np.flatnonzero(~blank.all(axis=1))
+    kept = [at for at in range(width) if names[at] or not _find_blank_rows(values[:, [at]]).all()]
+    filled_rows = np.flatnonzero(~_find_blank_rows(values))
     return Cells(path, [names[column] for column in kept], cells.iloc[filled_rows, kept])
 
 
@@ -190,19 +124,32 @@ def _find_delimiter_and_header(text: str, wanted: HeaderNames, path: Path) -> tu
     raise _missing_header_error(path, wanted, start.strip().partition("\n")[0])
 
 
+def _split_grid(path: Path, text: str, delimiter: str, header: _Header) -> np.ndarray:
+    """Return the cells from the header on, with short rows padded to the header's width."""
+    cells: list[str] = []
+    position, width = 0, header.width
+    for _ in range(header.row):
+        position = split_row(text, position, delimiter).end
+    while position < len(text):
+        row = split_row(text, position, delimiter)
+        number = header.row + 1 + len(cells) // width
+        if fault := find_quoting_fault(row, delimiter, width):
+            raise InputError(f"{path}, row {number}: {fault}")
+        if any(cell.strip() for cell in row.cells[width:]):
+            raise _too_many_cells_error(path, number)
+        cells += row.cells[:width] + [""] * (width - len(row.cells))
+        regular, position = split_regular_rows(text, row.end, delimiter, width)
+        cells += regular
+    return np.fromiter(cells, object, len(cells)).reshape(-1, width)
+
+
 def _read_delimited(path: Path, wanted: HeaderNames, encoding: str | None) -> Cells:
     text, encoding = read_table_text(path, encoding)
     delimiter, header = _find_delimiter_and_header(text, wanted, path)
     _check_width(path, header.width)
-    rows = []
-    for number, row in islice(enumerate(split_rows(text, delimiter), 1), header.row, None):
-        if fault := find_quoting_fault(row, delimiter, header.width):
-            raise InputError(f"{path}, row {number}: {fault}")
-        if any(cell.strip() for cell in row.cells[header.width :]):
-            raise _too_many_cells_error(path, number)
-        rows.append(row.cells[: header.width] + [""] * (header.width - len(row.cells)))
-    numbers = np.arange(len(rows)) + header.row + 1
-    table = _split_off_header(path, pd.DataFrame(rows, index=numbers, dtype=object))
+    grid = _split_grid(path, text, delimiter, header)
+    numbers = np.arange(len(grid)) + header.row + 1
+    table = _split_off_header(path, pd.DataFrame(grid, index=numbers, dtype=object, copy=False))
     table.delimiter, table.encoding = delimiter, encoding
     return table
 

@@ -5,10 +5,9 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 
 import numpy as np
-import pandas as pd
 
+from measureprop.tables.cells import Cells, Distinct, normalize_name
 from measureprop.tables.dates import looks_like_date
-from measureprop.tables.files import Cells, normalize_name
 from measureprop.tables.numbers import (
     MAX_UNITS,
     count_units,
@@ -59,15 +58,18 @@ def normalize_category(cell: str) -> str:
 
 def normalize_categories(cells: np.ndarray) -> np.ndarray:
     """Return the category of each cell."""
-    codes, distinct = pd.factorize(cells)
-    return np.array([normalize_category(cell) for cell in distinct], object)[codes]
+    return Distinct.find(cells).map(normalize_category)
+
+
+def _count_categories(table: Cells, column: int) -> Counter[str]:
+    return table.distinct_texts(column).convert(normalize_category).count_rows()
 
 
 def choose_common_categories(counts: Counter[str]) -> list[str]:
     """Choose the categories that get a feature. Ties are broken by name, not by row order."""
     min_count = max(2, MIN_CATEGORY_SHARE * counts.total())
-    by_count = sorted(counts, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES]
-    return sorted(name for name in by_count if counts[name] >= min_count)
+    common = [name for name, count in counts.items() if count >= min_count]
+    return sorted(sorted(common, key=lambda name: (-counts[name], name))[:MAX_CATEGORIES])
 
 
 def are_consecutive(values: np.ndarray) -> bool:
@@ -76,8 +78,7 @@ def are_consecutive(values: np.ndarray) -> bool:
 
 
 def _holds_row_numbers(table: Cells, column: int) -> bool:
-    cells = table.text(column)
-    return all(cell.isdecimal() for cell in cells) and len(set(cells)) == len(cells)
+    return table.has_unique_texts(column) and all(map(str.isdecimal, table.text(column)))
 
 
 def find_id_columns(table: Cells) -> list[int]:
@@ -104,9 +105,9 @@ def _repeat_enough(counts: Counter[str]) -> bool:
 
 
 def _could_be_categories(table: Cells, column: int) -> bool:
-    return _repeat_enough(
-        Counter(name for name in normalize_categories(table.text(column)) if name)
-    )
+    counts = _count_categories(table, column)
+    del counts[""]
+    return _repeat_enough(counts)
 
 
 def _mean_words(cells: Iterable[str]) -> float:
@@ -147,7 +148,11 @@ def _are_long_ids(table: Cells, column: int, values: np.ndarray) -> bool:
     """Return whether the column holds whole numbers with more digits than a float can keep."""
     if table.cells.iloc[:, column].dtype.kind in "fm" or np.median(values) < 2**53:
         return False
-    return all(cell.isdecimal() or is_gap(cell) for cell in table.text(column))
+    return all(cell.isdecimal() or is_gap(cell) for cell in table.distinct_texts(column).values)
+
+
+def _drop_gaps(counts: Counter[str]) -> Counter[str]:
+    return Counter({cell: count for cell, count in counts.items() if not is_gap(cell)})
 
 
 def infer_kind(table: Cells, column: int) -> str:
@@ -159,25 +164,27 @@ def infer_kind(table: Cells, column: int) -> str:
     is_number = np.isfinite(values)
     if is_number.any() and _are_long_ids(table, column, values[is_number]):
         return CATEGORIES if _could_be_categories(table, column) else LIKE_AN_ID
-    if is_number.any() and (is_number | typed.isna()).all():
+    if is_number.any() and typed[~is_number].isna().all():
         return NUMBERS
 
-    cells = Counter(cell for cell in table.text(column) if not is_gap(cell))
+    cells = _drop_gaps(table.distinct_texts(column).count_rows())
     n_filled = cells.total()
     if not n_filled:
         return "empty"
+    n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
+    if n_numeric == n_filled:
+        return NUMBERS
     # The majority decides, so that a typo among numbers or dates is reported by the parser.
     if 2 * sum(count for cell, count in cells.items() if looks_like_date(cell)) > n_filled:
         return DATES
-    n_numeric = sum(count for cell, count in cells.items() if looks_numeric(cell.casefold()))
-    counts = Counter(name for name in normalize_categories(table.text(column)) if not is_gap(name))
+    counts = _drop_gaps(_count_categories(table, column))
     has_few_levels = len(counts) <= min(MAX_LEVELS, n_filled / MIN_ROWS_PER_LEVEL)
     units = count_units(cells)
     are_codes = len(units) > 1 and all(map(str.isalnum, cells))  # such as the seats 12A and 7B
     have_units = 2 * units.total() > n_filled and len(units) <= MAX_UNITS
     if have_units and not (are_codes or has_few_levels):
         return AMOUNTS
-    if n_numeric == n_filled or (2 * n_numeric >= n_filled and not has_few_levels):
+    if 2 * n_numeric >= n_filled and not has_few_levels:
         return NUMBERS
     n_words = _mean_words(cells)
     is_text = n_words > MAX_WORDS_OF_A_NAME or (

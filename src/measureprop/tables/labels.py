@@ -10,7 +10,7 @@ from contextlib import suppress
 import numpy as np
 
 from measureprop.core.labels import check_class_count
-from measureprop.tables.files import Cells, cell_to_text
+from measureprop.tables.cells import Cells, cell_to_text
 from measureprop.tables.numbers import looks_numeric, split_unit
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.spelling import NUMBER, choose_class_names, fold_spelling
@@ -138,11 +138,10 @@ def _are_measurements(counts: Counter[str]) -> bool:
 
 def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -> np.ndarray:
     """Return each row's class, or "". `check` refuses measurements and multi-label rows."""
-    texts, name = table.text(column), table.names[column]
-    lists = _parse_lists(set(texts))
-    cells = [";".join(lists[cell]) if cell in lists else cell for cell in texts]
-    classes = map_labels_to_classes(Counter(cells), unlabeled)
-    given = np.array([classes[cell] for cell in cells], object)
+    texts, name = table.distinct_texts(column), table.names[column]
+    lists = _parse_lists(set(texts.values))
+    cells = texts.convert(lambda cell: ";".join(lists[cell]) if cell in lists else cell)
+    given = cells.map(map_labels_to_classes(cells.count_rows(), unlabeled).__getitem__)
     counts = Counter(given[given != ""])
     check_class_count(len(counts), f"The cells of the label column {name!r}")
     if not check:
@@ -150,7 +149,8 @@ def read_labels(table: Cells, column: int, unlabeled: Markers, *, check: bool) -
 
     advice = f"name the column in {setting('dataset.categorical_columns')}"
     combinations = set(_find_combinations(set(counts)))
-    for row, cell, label in zip(table.cells.index, texts, given, strict=True):
+    first = np.unique(texts.codes, return_index=True)[1]  # the first row of each distinct text
+    for row, cell, label in zip(table.cells.index[first], texts.values, given[first], strict=True):
         if label in combinations or len(lists.get(cell, ())) > 1:
             raise InputError(
                 f"{table.path}, row {row}: {cell[:60]!r} holds several labels, but multi-label "

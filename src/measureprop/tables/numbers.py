@@ -1,5 +1,6 @@
 """Parsing numbers as people type them: with either decimal mark, or a unit as in "23.4 kg"."""
 
+import math
 import re
 from collections import Counter
 from collections.abc import Sequence
@@ -8,7 +9,7 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from measureprop.tables.files import Cells
+from measureprop.tables.cells import Cells, cache_in_table
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import join_names
 
@@ -34,16 +35,19 @@ def _compile_pattern(mark: str, grouping: str) -> re.Pattern[str]:
 
 
 _PATTERNS = {".": _compile_pattern(".", ","), ",": _compile_pattern(",", ".")}
+_PLAIN_PATTERNS = {mark: re.compile(rf"-?\d+[{mark}]?\d*") for mark in ".,"}  # the usual case
 
 
 def _parse_cell(cell: object, mark: str) -> float:
     """Parse a cell with this decimal mark, or return NaN."""
-    if isinstance(cell, int | float | np.integer | np.floating | np.bool_):
-        return float(cell)
     if not isinstance(cell, str):
-        return np.nan
+        is_number = isinstance(cell, int | float | np.integer | np.floating | np.bool_)
+        return float(cell) if is_number else np.nan  # type: ignore[arg-type]
+    if _PLAIN_PATTERNS[mark].fullmatch(cell):
+        return float(cell.replace(mark, "."))
     cell = cell.strip().replace("\u2212", "-").strip(_CURRENCIES)
-    cell = re.sub(r"^-[$€£¥]", "-", cell)
+    if cell.startswith(("-$", "-€", "-£", "-¥")):
+        cell = f"-{cell[2:]}"
     if cell.endswith("%"):
         return _parse_cell(cell.rstrip("%"), mark) / 100
     if _PATTERNS[mark].fullmatch(cell):
@@ -59,34 +63,39 @@ def is_gap(cell: str) -> bool:
 
 def looks_numeric(cell: str) -> bool:
     """Return whether the cell is a number under either decimal mark."""
-    is_infinite = cell.lstrip("+-") in ("inf", "infinity")
-    return is_infinite or not all(np.isnan(_parse_cell(cell, mark)) for mark in ".,")
+    if cell.lstrip("+-") in ("inf", "infinity"):
+        return True
+    return not (math.isnan(_parse_cell(cell, ".")) and math.isnan(_parse_cell(cell, ",")))
 
 
 def parse_plain_numbers(table: Cells, column: int) -> np.ndarray:
     """Parse a column with the point as decimal mark. Any cell that is not a number gives NaN."""
-    return _parse_column(table.cells.iloc[:, column], ".")
+    return _parse_column(table, column, ".")
 
 
-def _parse_column(cells: pd.Series, mark: str) -> np.ndarray:
+@cache_in_table
+def _parse_column(table: Cells, column: int, mark: str) -> np.ndarray:
+    cells, rows = table.cells.iloc[:, column], slice(None)
+    if pd.api.types.is_string_dtype(cells.dtype):
+        values, rows = table.distinct_cells(column)
+        cells = pd.Series(values, dtype=object)
     if mark == "." or cells.dtype.kind in "biufmM":
         with suppress(ValueError, TypeError):
             # A missing date or duration would convert to the smallest integer, and not to NaN.
-            return np.where(cells.isna(), np.nan, cells.to_numpy(dtype=float, na_value=np.nan))
-    return np.array([_parse_cell(cell, mark) for cell in cells.tolist()])
+            numbers = np.where(cells.isna(), np.nan, cells.to_numpy(dtype=float, na_value=np.nan))
+            return numbers[rows]
+    return np.array([_parse_cell(cell, mark) for cell in cells.tolist()])[rows]
 
 
 def _parse_columns(table: Cells, columns: Sequence[int], mark: str) -> np.ndarray:
-    return np.column_stack([_parse_column(table.cells.iloc[:, column], mark) for column in columns])
+    return np.column_stack([_parse_column(table, column, mark) for column in columns])
 
 
 def _get_text_cells(table: Cells, column: int) -> list[str]:
-    """Return the filled cells that are stored as text, without currency and percent signs."""
-    cells = table.cells.iloc[:, column]
-    if pd.api.types.is_numeric_dtype(cells):
+    """Return the distinct cells that are stored as text."""
+    if pd.api.types.is_numeric_dtype(table.cells.iloc[:, column]):
         return []
-    texts = [cell.strip(_CURRENCIES + "%\t") for cell in cells.tolist() if isinstance(cell, str)]
-    return [cell for cell in texts if not is_gap(cell)]
+    return [cell for cell in table.distinct_cells(column).values if isinstance(cell, str)]
 
 
 def _points_may_separate_thousands(table: Cells, columns: Sequence[int]) -> bool:
@@ -99,7 +108,8 @@ def _points_may_separate_thousands(table: Cells, columns: Sequence[int]) -> bool
         return False
     is_likely = False
     for column in columns:
-        cells = _get_text_cells(table, column)
+        texts = (cell.strip(_CURRENCIES + "%\t") for cell in _get_text_cells(table, column))
+        cells = [cell for cell in texts if not is_gap(cell)]
         dotted = [cell for cell in cells if "." in cell]
         if not all(map(_DOTTED_THOUSANDS.fullmatch, dotted)):
             return False
@@ -111,7 +121,7 @@ def _points_may_separate_thousands(table: Cells, columns: Sequence[int]) -> bool
 def _parse_with_inferred_mark(table: Cells, columns: Sequence[int]) -> np.ndarray:
     """Parse with the decimal mark that fits more cells. Raises if both fit, but disagree."""
     by_point = _parse_columns(table, columns, ".")
-    has_commas = any("," in cell for column in columns for cell in _get_text_cells(table, column))
+    has_commas = any("," in "".join(_get_text_cells(table, column)) for column in columns)
     if not has_commas and not _points_may_separate_thousands(table, columns):
         return by_point
     by_comma = _parse_columns(table, columns, ",")
@@ -144,7 +154,7 @@ def parse_numbers(
     is_bad = ~np.isfinite(values)
     if gaps:
         for index in np.flatnonzero(is_bad.any(axis=0)).tolist():
-            is_bad[:, index] &= [not is_gap(cell) for cell in table.text(columns[index])]
+            is_bad[:, index] &= ~table.distinct_texts(columns[index]).map(is_gap, bool)
     bad = np.argwhere(is_bad)
     if len(bad):
         cells = [table.describe_cell(row, columns[column]) for row, column in bad[:5]]
@@ -179,10 +189,11 @@ def count_units(counts: Counter[str]) -> Counter[str]:
 
 def strip_unit(table: Cells, column: int, unit: str, advice: str) -> None:
     """Remove the unit from the column's cells, in place. Raises if any has another unit."""
-    numbers, units = zip(*map(split_unit, table.text(column)), strict=True)
+    texts = table.distinct_texts(column)
+    numbers, units = zip(*map(split_unit, texts.values), strict=True)
     if others := sorted(set(units) - {unit, ""}):
         raise InputError(
             f"{table.path}, column {table.names[column]!r} has cells in {join_names(others)}, but "
             f"the expected unit is {unit}. {advice}"
         )
-    table.cells.isetitem(column, list(numbers))
+    table.replace_column(column, np.array(numbers, object)[texts.codes])

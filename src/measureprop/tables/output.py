@@ -11,8 +11,8 @@ import pandas as pd
 from measureprop.core.dataset import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.runtime.threads import row_blocks
+from measureprop.tables.cells import cell_to_text
 from measureprop.tables.delimited import escape_formula
-from measureprop.tables.files import cell_to_text
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import atomic_write, rename_if_exists, write_text
 

@@ -8,8 +8,9 @@ import pandas as pd
 
 from measureprop.core.dataset import DEV, POOL, SPARE, TEST, UNLABELED
 from measureprop.tables import kinds
+from measureprop.tables.cells import Cells, normalize_name
 from measureprop.tables.edges import EdgeList
-from measureprop.tables.files import Cells, normalize_name, read_cells
+from measureprop.tables.files import read_cells
 from measureprop.tables.labels import read_labels
 from measureprop.tables.numbers import parse_plain_numbers
 from measureprop.tables.output import OUR_COLUMNS, PROBABILITY_PREFIX
@@ -62,7 +63,7 @@ def _find_probability_columns(table: Cells) -> list[int]:
     if np.isclose(totals, 1, atol=0.01).mean() > 0.5:
         return list(names)
     labels = (at for at, name in enumerate(table.names) if name in ("prediction", "given_label"))
-    classes = {label for at in labels for label in table.text(at)}
+    classes = {label for at in labels for label in table.distinct_texts(at).values}
     return [at for at, name in names.items() if name.removeprefix(PROBABILITY_PREFIX) in classes]
 
 
@@ -78,7 +79,7 @@ def _find_model_output_columns(table: Cells) -> list[int]:
 def _identifies_rows(table: Cells, column: int, kind: str) -> bool:
     """Return whether the user could find a row by this column."""
     if kind == kinds.DATES:
-        return len(set(table.text(column))) == len(table.cells)
+        return table.has_unique_texts(column)
     if kind == kinds.NUMBERS:
         return kinds.are_consecutive(parse_plain_numbers(table, column))
     return kind in (kinds.LIKE_AN_ID, kinds.FREE_TEXT, kinds.UNNAMED_TEXT)
@@ -86,14 +87,14 @@ def _identifies_rows(table: Cells, column: int, kind: str) -> bool:
 
 def read_split(table: Cells, column: int, labels: np.ndarray) -> np.ndarray:
     """Parse a column of train, dev and test. A row without a label is UNLABELED in any case."""
-    cells, where = table.text(column), f"the column {table.names[column]!r}"
-    split = np.array([SPLIT_NAMES.get(n, -1) for n in kinds.normalize_categories(cells)], np.int8)
+    cells, where = table.distinct_texts(column), f"the column {table.names[column]!r}"
+    split = cells.map(lambda cell: SPLIT_NAMES.get(kinds.normalize_category(cell), -1), np.int8)
     is_unknown = (split < 0) & (labels >= 0)
     if is_unknown.any():
         row = int(is_unknown.argmax())
         raise InputError(
             f"{table.path}, row {table.cells.index[row]}: {where} holds "
-            f"{cells[row]!r}; expected train, dev, validation, test or nothing."
+            f"{table.text(column)[row]!r}; expected train, dev, validation, test or nothing."
         )
     split[labels < 0] = UNLABELED
     if POOL not in split:
@@ -195,7 +196,7 @@ class ParsedTable:
         n_kept = len(table.cells) - self.n_totals
         for row in table.cells.index[n_kept:]:
             logger.warning("Row %d holds the columns' totals, and is left out.", row)
-        table.cells = table.cells.iloc[:n_kept]
+        table.drop_last_rows(self.n_totals)
         return {position: column[:n_kept] for position, column in values.items()}
 
     def read_labels(self, *, check: bool) -> np.ndarray:

@@ -14,6 +14,7 @@ from measureprop.core.holdout import Holdout
 from measureprop.core.rows import hash_rows
 from measureprop.features.loading import Context, Source
 from measureprop.runtime.storage import digest
+from measureprop.runtime.threads import row_blocks
 from measureprop.tables.columns import (
     CategoryColumn,
     Column,
@@ -32,6 +33,8 @@ from measureprop.tables.source import Arrays, Table
 from measureprop.tables.transformer import transform_rows
 from measureprop.utils.checks import InputError, setting
 from measureprop.utils.text import common_encoding, escape_name, join_names
+
+STACKED_ROWS = 1024  # the number of rows whose features are joined at a time
 
 logger = logging.getLogger(__name__)
 
@@ -65,7 +68,7 @@ class _FeatureColumns:
                 f"{table.path} has no column of free text for {setting('dataset.text_model')}. "
                 f"Name one in {setting('dataset.text_columns')}."
             )
-        varies = (len(set(table.text(position)) - {""}) > 1 for position in self.columns)
+        varies = (np.sum(table.distinct_texts(at).values != "") > 1 for at in self.columns)
         if source.edges is None and not any(varies):
             kinds = self.parsed.kinds | dict.fromkeys(self.columns, "the same or empty throughout")
             reasons = "".join(f" {table.names[at]!r} is {why}." for at, why in [*kinds.items()][:5])
@@ -225,7 +228,7 @@ class RowEncoder:
         """
         parsed, columns = features.parsed, features.columns
         source, table, label_column = parsed.source, parsed.table, parsed.label_column
-        rows = np.hstack(blocks or [np.zeros((len(given), 1))], dtype=float)
+        rows = _stack_blocks(blocks or [np.zeros((len(given), 1))])
         limits = accumulate((block.shape[1] for block in blocks), initial=0)
         slices = dict(zip(columns, starmap(slice, pairwise(limits)), strict=True))
         lacks_features = features.find_blank_rows() & (parsed.edges is None)
@@ -318,6 +321,14 @@ class RowEncoder:
         """
         names = dataset.origin.column_names if dataset.origin.encoder else []
         return dataset.with_origin(encoder=self, column_names=names)
+
+
+def _stack_blocks(blocks: list[np.ndarray]) -> np.ndarray:
+    """Join the columns' features, a few rows at a time so that the writes stay in the cache."""
+    rows = np.empty((len(blocks[0]), sum(block.shape[1] for block in blocks)))
+    for part in row_blocks(len(rows), STACKED_ROWS):
+        np.concatenate([block[part] for block in blocks], axis=1, out=rows[part])
+    return rows
 
 
 def _load_numbers(source: Source | Dataset, context: Context) -> Arrays | Dataset:

@@ -13,8 +13,9 @@ from measureprop.core.holdout import Holdout, HoldoutShare, check_holdout
 from measureprop.core.labels import encode_labels
 from measureprop.core.rows import MatrixLike, check_rows, hash_rows, snapshot_rows
 from measureprop.features.loading import Context, Source
+from measureprop.tables.cells import normalize_name
 from measureprop.tables.dates import DATE_ORDERS
-from measureprop.tables.files import normalize_name, read_cells
+from measureprop.tables.files import read_cells
 from measureprop.tables.labels import Markers
 from measureprop.tables.numbers import DECIMAL_MARKS
 from measureprop.tables.output import ArrayOrigin, TableOrigin
