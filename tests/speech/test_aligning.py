@@ -20,7 +20,9 @@ from benchmarks.aligned_speech import (
 )
 from measureprop import InputError, Labeller, MeasurePropagation
 from measureprop.core.dataset import TEST
+from measureprop.model_selection.task import Task
 from measureprop.speech import read_corpus
+from measureprop.speech.aligner_only import AcousticPosterior
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.boundaries import space_boundaries
 from measureprop.speech.formats.dictionary import read_dictionary
@@ -170,13 +172,48 @@ def test_held_out_labels_train_nothing(corpus, tmp_path):
 def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_path):
     root = write_tree(tmp_path, as_phones(corpus), corpus[:16])
     speech = ["dataset=speech", f"dataset.root={root}", "supervised_baseline=false"]
-    result, folder = run(*speech, "dataset.transcripts=phones", "suggest=2", "suspects=2")
-    metrics = result["metrics"]
+    speech.append("dataset.transcripts=phones")
+    metrics = run(*speech, "export=false")[0]["metrics"]
     assert metrics["aligned_accuracy"] > 0.8 and metrics["aligned_phone_error_rate"] < 0.05
     # The transcripts are the true phones, so only a score that ignores them has further errors.
     assert metrics["phone_error_rate"] > metrics["aligned_phone_error_rate"]
+    result, folder = run(*speech, "suggest=2", "suspects=2")
+    assert result["metrics"]["aligned_accuracy"] == metrics["aligned_accuracy"]
     assert result["transcripts"]["not_used"] == 0
     assert score_exports(corpus[16:], folder / "predictions")[0] > 80
+
+
+def test_the_method_is_fitted_only_for_speech_that_no_text_covers(corpus, tmp_path, monkeypatch):
+    fits, fit_task = [], Task.fit
+    monkeypatch.setattr(Task, "fit", lambda *a, **k: fits.append(1) or fit_task(*a, **k))
+    root = write_tree(tmp_path / "in", as_phones(corpus[:20]), corpus[:12])
+    labeller = Labeller().fit(read_corpus(root, transcripts="phones"))
+    aligned = labeller.predict().to_frame()
+    assert not fits and all(name.startswith("aligned") for name in labeller.score())
+    assert labeller.report_.findings["aligned_test_groups"] == 12
+
+    labeller.save(tmp_path / "model")
+    bare = read_corpus(write_tree(tmp_path / "new", corpus[20:], []), transcripts="none")
+    written = Labeller.load(tmp_path / "model").predict(bare).write(tmp_path / "out")
+    assert fits and score_exports(corpus[20:], written)[0] > 35
+    pd.testing.assert_frame_equal(labeller.predict().to_frame(), aligned)
+
+    max(root.rglob(f"{corpus[19].audio.stem}.txt")).unlink()
+    assert "decoded_accuracy" in labeller.fit(read_corpus(root, transcripts="phones")).score()
+
+
+def test_the_aligner_labels_a_gap_in_a_text_by_itself(corpus, dictionary, tmp_path, monkeypatch):
+    monkeypatch.setattr("measureprop.speech.aligner_only.MAX_UNCOVERED_SHARE", 0.2)
+    first, *others = corpus[-1].text.split()
+    texts = [*corpus[:-1], corpus[-1]._replace(text=" ".join([first, "7", *others[1:]]))]
+    labeller = fit(write_tree(tmp_path, texts, corpus[:12]), dictionary=dictionary)
+    predictions = labeller.predict()
+    assert isinstance(predictions.undecoded, AcousticPosterior)
+    recording, start, end, _ = predictions.words().query("word == '7'").iloc[0]
+    own = predictions.to_frame().query(f"recording == {recording!r}")
+    assert_array_equal(own.start[1:], own.end[:-1])
+    in_gap = own[own.start.between(start, end, "left")]
+    assert len(in_gap) and in_gap.confidence.between(0, 1).all()
 
 
 def test_a_saved_model_aligns_new_recordings(corpus, dictionary, tmp_path):

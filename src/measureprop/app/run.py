@@ -81,7 +81,7 @@ def _fit_and_write(
     options, dataset, suggestions = settings.options, folder.dataset, None
     suspects = _fit(labeller, dataset, settings, **changes)
     folder.write_report(labeller.report_)
-    folder.draw_regions(labeller.fitted_, labeller.y_, settings.count_threads())
+    folder.draw_regions(labeller, settings.count_threads())
     folder.draw_overview(labeller, suspects)
     if suspects is not None:
         folder.save_table("suspects", suspects, output="suspects" if len(suspects) else None)

@@ -17,6 +17,7 @@ from sklearn.exceptions import NotFittedError
 
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import Posterior
+from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.method import as_estimator
 from measureprop.features.choice import RECIPES, Features
 from measureprop.features.loading import Source
@@ -39,7 +40,7 @@ from measureprop.runtime.threads import limit_threads
 from measureprop.storage.model_folder import load_model, save_model
 from measureprop.utils.checks import InputError, check_choice, check_number
 from measureprop.workflow.base import Workflow
-from measureprop.workflow.model import Model, Predictions, check_takes_new_rows
+from measureprop.workflow.model import Model, OutputStage, Predictions, check_takes_new_rows
 from measureprop.workflow.options import FitOptions
 
 DEFAULT_MEMORY_SHARE = 0.75  # of the machine's memory, if no `memory_limit` is set
@@ -214,24 +215,50 @@ class Labeller(BaseEstimator):
             drawn = workflow.draw_labels(original)
             task = replace(original, dataset=dataset.with_given_labels(drawn))
             task, labels = workflow.add_labels(task, drawn)
-            workflow.choose(task, labels)
-            fitted, output = workflow.fit(task, labels)
-            workflow.score(task, fitted, output, labels)
+            if with_method := workflow.needs_method(task):
+                workflow.choose(task, labels)
+                fitted, output = workflow.fit(task, labels)
+                workflow.score(task, fitted, output, labels)
+            else:
+                workflow.score_without_method(task, labels)
 
-            if needs_refit := workflow.options.needs_refit(dataset, drawn):
+            needs_refit = workflow.options.needs_refit(dataset, drawn)
+            if with_method and needs_refit:
                 del fitted  # This frees its memory for the next fits.
-            workflow.score_further_splits(original)
+            workflow.score_further_splits(original, with_method=with_method)
             if needs_refit:
                 task, labels = workflow.add_labels(original, dataset.labels)
+            if with_method and needs_refit:
                 with stage("refit"):
                     fitted = task.fit(workflow.choice.estimator, labels)
                 output = workflow.update_output(output, task, fitted, labels)
-            workflow.add_notes(task, fitted, output, labels)
+            if with_method:
+                workflow.add_notes(task, fitted, output, labels)
+                self._final_fit_ = fitted, output
 
         self.dataset_, self.report_ = dataset, workflow.report
         self.workflow_, self.task_, self.y_ = workflow, task, labels
-        self.fitted_, self.estimator_, self.output_ = fitted, fitted.main_estimator, output
         return self
+
+    @cached_property
+    def _final_fit_(self) -> tuple[Estimator, OutputStage]:
+        """The fitted method and its output stage. If `fit` didn't need them, they are made now."""
+        workflow, task, labels = self.workflow_, self.task_, self.y_
+        with self._use_runtime():
+            workflow.choose(task, labels)
+            return workflow.fit(task, labels)
+
+    @property
+    def fitted_(self) -> Estimator:
+        return self._final_fit_[0]
+
+    @property
+    def estimator_(self) -> Estimator:
+        return self.fitted_.main_estimator
+
+    @property
+    def output_(self) -> OutputStage:
+        return self._final_fit_[1]
 
     def _forget_fit(self) -> None:
         """Free the memory of an earlier fit, or drop a loaded model."""
@@ -263,7 +290,7 @@ class Labeller(BaseEstimator):
 
     @property
     def classes_(self) -> np.ndarray:
-        return self.fitted_.classes_ if "fitted_" in vars(self) else self.model_.classes
+        return self.fitted_.classes_ if "task_" in vars(self) else self.model_.classes
 
     @cached_property
     def posterior_(self) -> Posterior:
@@ -275,6 +302,8 @@ class Labeller(BaseEstimator):
         with self._use_runtime() as runtime:
             if data is None:
                 self._require_training_data("predict() without data")
+                if predictions := self.workflow_.predict_without_method(self.task_, self.y_):
+                    return predictions
                 return self.output_.predict_training_rows(self.dataset_, self.fitted_.posterior_)
             output = self.model_.output.with_settings(
                 calibrate=self.calibrate, decoder=self.decoder
@@ -287,6 +316,7 @@ class Labeller(BaseEstimator):
         The keys are those of the command's metrics, such as "test_accuracy", "balanced_accuracy",
         "roc_auc" for two classes and "phone_error_rate" for speech. Those that start with "aligned"
         hold for recordings that have a transcript. With too few labels to hold out, there are none.
+        If transcripts cover all that is to be labelled, `fit` measures only the aligned scores.
         `report_.intervals` holds the 95% confidence intervals of the scores of `fit`.
         """
         if data is None:
@@ -311,6 +341,7 @@ class Labeller(BaseEstimator):
     def suspects(self, n: int) -> pd.DataFrame:
         """Return the `n` given labels that are most likely wrong. This takes five further fits."""
         self._require_training_data("suspects")
+        _ = self.fitted_  # The method's settings are chosen when it is first fitted.
         with self._use_runtime():
             return self.workflow_.suspects(self.task_, self.y_, n)
 

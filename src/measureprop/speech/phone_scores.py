@@ -150,11 +150,19 @@ def score_segments(
     report.phones = {name: column.to_numpy() for name, column in columns.items()}
 
     if aligned is not None:
-        transcribed = np.where(np.isin(dataset.groups, list(aligned.recordings)), labels, -1)
-        if (transcribed >= 0).any():
-            answers = AlignedPosterior(decoded, aligned, dataset)
-            scores = score_phones(answers, dataset, transcribed, origin.pause)
-            for name, ratio in scores.ratios.items():
-                n_recordings = report.add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
-                report.findings["aligned_test_groups"] = n_recordings
+        score_aligned(report, decoded, dataset, labels, aligned)
     return decoded
+
+
+def score_aligned(
+    report: Report, decoded: Posterior, dataset: Dataset, labels: np.ndarray, aligned: AlignedCorpus
+) -> None:
+    """Score the tested recordings that have a transcript. `decoded` fills in between the words."""
+    assert dataset.groups is not None
+    transcribed = np.where(np.isin(dataset.groups, list(aligned.recordings)), labels, -1)
+    if (transcribed >= 0).any():
+        answers = AlignedPosterior(decoded, aligned, dataset)
+        scores = score_phones(answers, dataset, transcribed, speech_origin(dataset).pause)
+        for name, ratio in scores.ratios.items():
+            n_recordings = report.add_ratio(f"aligned_{name.removeprefix('decoded_')}", ratio)
+            report.findings["aligned_test_groups"] = n_recordings

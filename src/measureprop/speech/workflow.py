@@ -8,6 +8,7 @@ import pandas as pd
 from measureprop.core.dataset import POOL, TEST, Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows
+from measureprop.core.sequences import find_runs_overlapping
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.probe import ProbePropagation
 from measureprop.features.loading import Context, Source
@@ -15,14 +16,16 @@ from measureprop.hmm.decoder import Decoder, fit_decoder
 from measureprop.model_selection.folds import find_dev_rows, make_folds
 from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import stage
+from measureprop.speech.aligner_only import SEQUENCE_WEIGHTS, AcousticPosterior, is_almost_covered
 from measureprop.speech.aligning import add_aligned_labels, count_transcripts, train_and_align
 from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.encoder import SpeechEncoder
-from measureprop.speech.phone_scores import score_segments
+from measureprop.speech.phone_scores import score_aligned, score_segments
 from measureprop.speech.predictions import SpeechOutput
 from measureprop.speech.retiming import fit_retimer
 from measureprop.utils.checks import InputError, setting
 from measureprop.workflow.base import Workflow
+from measureprop.workflow.model import Predictions
 from measureprop.workflow.report import Report
 
 EXPORT_BYTES_PER_FRAME = 200  # an upper bound on a frame's part of a TextGrid and of a CTM file
@@ -131,6 +134,41 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             self.report.notes += aligned.summarise()
         return replace(task, dataset=dataset), y
 
+    def _is_covered(self, dataset: Dataset) -> bool:
+        return is_almost_covered(speech_origin(dataset), self._output.aligned)
+
+    def needs_method(self, task: Task) -> bool:
+        """An experiment scores the method, and MPI ranks can't come back to fit it later."""
+        only_labels = self.options.labels_the_rest(task.dataset) and self._may_test_on_all_labels
+        return not (only_labels and task.runtime.n_ranks == 1 and self._is_covered(task.dataset))
+
+    def _use_acoustic_model(self, task: Task, y: np.ndarray) -> tuple[Posterior, SpeechOutput]:
+        """Return the aligner's own posterior, and an output stage that decodes it."""
+        assert self._output.aligner is not None
+        posterior = AcousticPosterior(self._output.aligner, task.dataset, np.unique(y[y >= 0]))
+        decoder = _estimate_decoder(task.dataset, y, posterior)
+        output = replace(self._output, decoder=replace(decoder, sequence_weights=SEQUENCE_WEIGHTS))
+        return posterior, output.with_settings(calibrate=self.calibrate, decoder=self.decoder)
+
+    def predict_without_method(self, task: Task, y: np.ndarray) -> Predictions | None:
+        if not self._is_covered(task.dataset):
+            return None
+        posterior, output = self._use_acoustic_model(task, y)
+        return output.predict_training_rows(task.dataset, posterior)
+
+    def score_without_method(self, task: Task, y: np.ndarray) -> None:
+        dataset, aligned = task.dataset, self._output.aligned
+        labels = np.where(dataset.split == TEST, dataset.labels, -1)
+        if aligned is None or not (labels >= 0).any():
+            return
+        assert dataset.follows is not None
+        self.report.findings.setdefault("aligned_test_groups", 0)
+        with stage("evaluate"):
+            posterior, output = self._use_acoustic_model(task, y)
+            tested = find_runs_overlapping(dataset.follows, labels >= 0)
+            decoded = speech_origin(dataset).decode(posterior, output.decoder, tested)
+            score_aligned(self.report, decoded, dataset, labels, aligned)
+
     def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
         dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
         is_tested = dataset.outside is not None or (dataset.split == TEST).any()
@@ -151,23 +189,27 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         if isinstance(fitted, ProbePropagation) and (inner := fitted.propagation_):
             self.report.findings["graph"] = inner.graph_.health(inner.labelled_)
 
-    def score_further_splits(self, task: Task) -> None:
+    def score_further_splits(self, task: Task, *, with_method: bool) -> None:
         """Let every labelled recording of a small corpus be tested once."""
         if self._may_test_on_all_labels:
             for split in speech_origin(task.dataset).further_splits:
-                self._score_split(replace(task, dataset=replace(task.dataset, split=split)))
+                dataset = replace(task.dataset, split=split)
+                self._score_split(replace(task, dataset=dataset), with_method)
                 self.report.findings["out_of_fold"] = True
 
-    def _score_split(self, task: Task) -> None:
+    def _score_split(self, task: Task, with_method: bool) -> None:
         # A second workflow makes the fit, so that its choices and notes stay out of the report.
         other = replace(self, report=Report(), _output=SpeechOutput())
         y = given_labels(task.dataset, np.flatnonzero(task.dataset.split == POOL))
         task, y = other._align(task, y, is_final=False)
-        other.choose(task, y)
-        fitted, output = other.fit(task, y)
-        if not task.runtime.rank:
-            with stage("evaluate"):
-                self._score_test_rows(task, y, fitted.posterior_, None, output)
+        if with_method:
+            other.choose(task, y)
+            fitted, output = other.fit(task, y)
+            if not task.runtime.rank:
+                with stage("evaluate"):
+                    self._score_test_rows(task, y, fitted.posterior_, None, output)
+        else:
+            replace(other, report=self.report).score_without_method(task, y)
 
     def _score_test_rows(
         self,

@@ -29,7 +29,7 @@ from measureprop.model_selection.tuning import Grid, choose
 from measureprop.propagation.driver import Progress
 from measureprop.runtime.progress import stage
 from measureprop.utils.checks import InputError, check_number
-from measureprop.workflow.model import OutputStage
+from measureprop.workflow.model import OutputStage, Predictions
 from measureprop.workflow.options import FitOptions
 from measureprop.workflow.own_metrics import read_own_metrics
 from measureprop.workflow.report import Report
@@ -117,6 +117,17 @@ class Workflow(ABC, Generic[Output]):
     def add_labels(self, task: Task, y: np.ndarray) -> tuple[Task, np.ndarray]:
         """Return the task and `y` with any labels that the workflow can derive itself."""
         return task, y
+
+    def needs_method(self, task: Task) -> bool:
+        """Return False if the added labels answer for the data, so the method needs no fit."""
+        return True
+
+    def score_without_method(self, task: Task, y: np.ndarray) -> None:
+        """Score the added labels on the test rows."""
+
+    def predict_without_method(self, task: Task, y: np.ndarray) -> Predictions | None:
+        """Return the predictions for the training data, if the added labels answer for it."""
+        return None
 
     def _calibrates(self, dataset: Dataset) -> bool:
         """Return whether the output stage needs the method's confidences calibrated."""
@@ -214,7 +225,7 @@ class Workflow(ABC, Generic[Output]):
             if self.options.supervised_baseline:
                 self.report.score_baseline(task, y)
 
-    def score_further_splits(self, task: Task) -> None:
+    def score_further_splits(self, task: Task, *, with_method: bool) -> None:
         """Fit and score on any further splits of the data, and pool the scores."""
 
     @abstractmethod

@@ -28,7 +28,6 @@ from measureprop.workflow.model import Predictions
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-    from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
     from measureprop.labelling.labeller import Labeller
     from measureprop.workflow.report import Report
 
@@ -117,7 +116,7 @@ class RunFolder:
                 "test_utterance", title, partial(self._draw_utterance, with_truth=True), *example
             )
 
-    def draw_regions(self, fitted: Estimator, y: np.ndarray, threads: int | None) -> None:
+    def draw_regions(self, labeller: Labeller, threads: int | None) -> None:
         """Draw where each class is predicted, if the rows are points in a plane."""
         dataset, points = self.dataset, self.dataset.rows
         if not self.with_pictures or not isinstance(points, np.ndarray) or points.shape[1] != 2:
@@ -125,6 +124,8 @@ class RunFolder:
         if dataset.weights is not None or len(points) > MAX_DRAWN_ROWS:
             return
         from measureprop.app.report import plots
+
+        fitted, y = labeller.fitted_, labeller.y_
 
         def classify(plane: np.ndarray) -> np.ndarray:
             posterior = fitted.predict_posterior(plane, runtime=Runtime(threads=threads))

@@ -75,7 +75,7 @@ def _format_exported_speech_scores(result: dict[str, Any]) -> dict[str, str]:
     """Format the scores of aligned and of decoded recordings, the more numerous kind first."""
     metrics, exported = result["metrics"], result.get("exported", {"aligned": 0, "decoded": 0})
     decoded, aligned = {}, {}
-    if not result.get("only_aligned"):
+    if "decoded_accuracy" in metrics and not result.get("only_aligned"):
         line = _format_frame_accuracy(result, "decoded_accuracy", result["test_groups"])
         decoded["test accuracy"] = line + (", without a transcript" if "exported" in result else "")
         decoded["test segments"] = _format_scores(
@@ -97,6 +97,8 @@ def _format_headline_scores(result: dict[str, Any]) -> dict[str, str]:
     metrics = result["metrics"]
     if "label_agreement" in metrics:
         return {"label agreement": f"{metrics['label_agreement']:.1%} of the given labels"}
+    if "aligned_test_groups" in result:
+        return _format_exported_speech_scores(result)
     if "test_accuracy" not in metrics:
         is_fitted = not result["config"].get("load_model")
         return {"accuracy": "not measured, as no labels were held out"} if is_fitted else {}
