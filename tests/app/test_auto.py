@@ -38,7 +38,7 @@ def arrays(tmp_path):
 
 
 def list_tried(result):
-    return {row["method"] for row in result["candidates"] if "skipped" not in row}
+    return {row["method"] for row in result["candidates"] if "seconds" in row}
 
 
 @pytest.mark.parametrize(

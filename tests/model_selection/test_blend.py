@@ -94,6 +94,38 @@ def test_a_member_has_no_weight_on_rows_that_it_did_not_reach():
     assert blend.reached.tolist() == [True, True, False]
 
 
+def test_a_blend_asks_its_members_about_each_row_once():
+    asked = []
+
+    class Counting(TablePosterior):
+        def scores(self, rows):
+            asked.extend(rows)
+            return super().scores(rows)
+
+    shares = np.array([[0.9, 0.1], [0.6, 0.4], [0.2, 0.8]])
+    member = Counting(np.arange(2), np.log(shares), np.exp, np.ones(3, bool))
+    blend = BlendPosterior([member], np.ones(1), np.log([1, 2]))
+    assert blend.best([2]).tolist() == [1] and blend.labels.tolist() == [0, 1, 1]
+    assert_allclose(blend.confidence(), [0.9, 0.4, 0.8])
+    assert asked == [2, 0, 1]
+
+
+def test_supervised_members_are_not_fitted_again_after_a_comparison_on_a_sample(monkeypatch):
+    def answer():
+        labeller = Labeller(Blend([LogisticRegression(), GaussianNB()]))
+        return labeller.fit(Dataset.from_arrays(X[::-1], Y[::-1], holdout=0)).output_.calibrations
+
+    on_all, fits, fit = answer().held_out, [], GaussianNB.fit
+    monkeypatch.setattr("measureprop.model_selection.comparison.MAX_SAMPLE_ROWS", 1000)
+    monkeypatch.setattr(
+        GaussianNB, "fit", lambda self, X, y: fits.append(len(y)) or fit(self, X, y)
+    )
+    on_sample = answer().held_out
+    assert fits == [240] * 5 + [300]
+    assert_array_equal(on_sample.rows, on_all.rows)
+    assert_allclose(on_sample.log_odds, on_all.log_odds)
+
+
 @pytest.mark.parametrize("kind", [Blend, BestOf])
 def test_no_fold_is_fitted_twice(kind):
     sizes = []

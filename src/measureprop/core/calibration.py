@@ -8,6 +8,7 @@ from scipy.special import log_softmax
 
 from measureprop.core.posterior import Posterior, PosteriorView
 from measureprop.core.rows import ALL_ROWS, Index
+from measureprop.runtime.threads import row_blocks
 
 CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before the logarithm.
@@ -15,6 +16,7 @@ RIDGE = 2.0  # The L2 penalty keeps the weights finite if all held-out rows are 
 MAX_NEWTON_STEPS = 30
 MIN_LOG_PROBABILITY = -30.0
 MAX_FITTED_VALUES = 1 << 20  # the maximum rows x classes of the sample that a calibration uses
+CACHED_VALUES = 1 << 15  # The features of this many rows x classes stay in the CPU cache.
 
 
 def clip_log_softmax(scores: np.ndarray) -> np.ndarray:
@@ -122,7 +124,11 @@ class Calibration:
         return cls(weights, log_prior)
 
     def log_probabilities(self, log_odds: np.ndarray) -> np.ndarray:
-        return combine_features(stack_features(log_odds, self.log_prior), self.weights)
+        logs = np.empty(log_odds.shape)
+        for block in row_blocks(len(logs), CACHED_VALUES // logs.shape[1] + 1):
+            features = stack_features(log_odds[block], self.log_prior)
+            logs[block] = combine_features(features, self.weights)
+        return logs
 
     def apply(self, posterior: Posterior) -> Posterior:
         """Calibrate a posterior's probabilities. Each row keeps the class that it was given."""

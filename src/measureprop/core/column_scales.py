@@ -130,7 +130,8 @@ class ColumnScales:
     def find_irrelevant(self, rows: Rows, y: np.ndarray) -> list[TestedColumn]:
         """Find the columns that would only add noise to the distances, given the labels `y`."""
         others = self._find_unrelated(rows, y)
-        if not self.texts:
+        is_only_column = len(self.texts) == 1 and not self.exclude(others + self.texts).any()
+        if not self.texts or is_only_column:
             return others
         given = _sample(np.flatnonzero(y >= 0))
         labelled, classes = rows[given], y[given]

@@ -22,13 +22,14 @@ from measureprop.estimators.third_party import ThirdPartyClassifier, allowing_ma
 from measureprop.graph.graph import Graph
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, resolve_runtime
-from measureprop.runtime.threads import limit_threads
+from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, check_flag, check_number
 
 SELF_LOOP = 0.25  # The weight of each node's self-loop, as a share of the mean degree.
 MAX_VALUES = 1 << 25  # With more rows x columns, the columns are reduced to `N_COMPONENTS` first.
 N_COMPONENTS = 256
 MAX_ITERATIONS = 1000  # of the logistic regression
+MAX_BLOCK_VALUES = 1 << 17  # the rows x classes whose probabilities are computed at once
 
 
 def smooth_over_graph(
@@ -187,7 +188,9 @@ class SmoothedFeatures(GraphClassifier):
             of_nodes = ThirdPartyClassifier(linear, linear.classes_, len(self.classes_), True)
             if self.class_proportions_ is not None:
                 of_nodes = of_nodes.with_proportions(features, self.class_proportions_)
-            table = of_nodes.probabilities(features)[copies.of_row]
+            table = np.empty((rows.shape[0], len(self.classes_)))
+            for block in row_blocks(len(table), MAX_BLOCK_VALUES // table.shape[1] + 1):
+                table[block] = of_nodes.probabilities(features[copies.of_row[block]])
         has_features = np.count_nonzero(features, axis=1)[copies.of_row] > 0
         posterior = TablePosterior(self.classes_, table, np.asarray, has_features)
         self._set_results(posterior, replace(of_nodes, classifier=self.classifier_))

@@ -1,6 +1,6 @@
 """Choosing the method that does best on labels that it did not see."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import KW_ONLY, asdict, dataclass, replace
 from functools import partial
 from typing import Any, Self
@@ -10,6 +10,7 @@ import pandas as pd
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
 
+from measureprop.core.dataset import Dataset
 from measureprop.core.rows import MatrixLike
 from measureprop.estimators.base import GraphClassifier
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
@@ -28,7 +29,6 @@ from measureprop.model_selection.class_settings import list_class_weights, match
 from measureprop.model_selection.comparison import (
     Choice,
     Trial,
-    compare,
     cross_fit_choice,
     sample_task,
 )
@@ -39,6 +39,7 @@ from measureprop.model_selection.folds import (
 )
 from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.on_arrays import MetaEstimator
+from measureprop.model_selection.race import Race
 from measureprop.model_selection.task import Task
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.progress import stage
@@ -58,19 +59,25 @@ def rank_trials(trials: list[Trial]) -> list[Trial]:
     return sorted((trial for trial in trials if not trial.skipped), key=lambda trial: trial.loss)
 
 
-def tabulate_trials(trials: list[Trial], weights: dict[str, float]) -> list[dict[str, Any]]:
+def tabulate_trials(
+    trials: list[Trial], dataset: Dataset, weights: dict[str, float]
+) -> list[dict[str, Any]]:
     """Return a row for each candidate. `weights` holds those of the chosen ones, by name."""
 
-    def list_scores(trial: Trial) -> dict[str, Any]:
+    def list_results(trial: Trial) -> dict[str, Any]:
+        if trial.skipped:  # A dropped candidate has no scores on all folds, but it took time.
+            spent = {"seconds": trial.seconds, "weight": 0.0} if trial.seconds else {}
+            return spent | {"skipped": trial.skipped}
+        counts = trial.answers.count_confusions(dataset)
         return {
             "log_loss": trial.loss,
-            "balanced_accuracy": trial.balanced_accuracy,
-            "accuracy": trial.accuracy,
+            "balanced_accuracy": counts.balanced_accuracy,
+            "accuracy": counts.accuracy,
             "seconds": trial.seconds,
             "weight": weights.get(trial.settings["method"], 0.0),
         }
 
-    return [t.settings | ({"skipped": t.skipped} if t.skipped else list_scores(t)) for t in trials]
+    return [trial.settings | list_results(trial) for trial in trials]
 
 
 @dataclass(eq=False, repr=False)
@@ -265,7 +272,6 @@ class BestOf(MetaEstimator, GraphClassifier):
         task: Task,
         y: np.ndarray,
         folds: list[np.ndarray],
-        compute_loss: Callable[[HeldOut], float],
         for_new_rows: bool,
     ) -> tuple[list[Trial], Task, list[np.ndarray]]:
         """Return the candidates' trials, and the task and folds that they were scored on.
@@ -273,30 +279,30 @@ class BestOf(MetaEstimator, GraphClassifier):
         That task holds a sample of the rows if there are many.
         """
         trials, shared = self.make_trials(task, y), replace(task, shared_plan=task.plan(self))
+        compute_losses = partial(self._compute_losses, task, y)
         sample, y, folds = sample_task(shared, y, folds)
         folds = take_enough_folds(folds, ENOUGH_TO_COMPARE)
         trials = self._skip_slow(trials, task, y)
         if any(trial.estimator.takes_graph and not trial.skipped for trial in trials):
             sample.graph(self, y)  # Built first, so that its time counts as no candidate's.
-        options = {"keep_answers": True, "for_new_rows": for_new_rows, "skip_refused": True}
-        with stage("choose"):
-            with filter_warnings("ignore", ConvergenceWarning):
-                trials = compare(sample, [[trial] for trial in trials], y, folds, **options)
-            losses = [compute_loss(t.held_out) if t.held_out else np.nan for t in trials]
+        is_hopeless = partial(self._is_hopeless, sample, folds)
+        with stage("choose"), filter_warnings("ignore", ConvergenceWarning):
+            trials = Race(sample, y, folds, compute_losses, is_hopeless, for_new_rows).run(trials)
         if all(trial.skipped for trial in trials):
             raise InputError(f"No candidate suits this data. {trials[0].skipped}")
-        if task.runtime.comm is not None:  # Ranks on different processors may round differently.
-            losses = task.runtime.comm.bcast(losses)
-        trials = [replace(trial, loss=loss) for trial, loss in zip(trials, losses, strict=True)]
         return trials, sample, folds
 
-    def _compute_loss(self, task: Task, y: np.ndarray, held: HeldOut) -> float:
-        """Return the mean log loss under `class_weight`."""
+    def _is_hopeless(self, task: Task, folds: list[np.ndarray], gaps: np.ndarray) -> bool:
+        """Return whether a candidate with these gaps in loss is dropped, as in `Race`."""
+        return False  # `results_` compares all candidates on all folds.
+
+    def _compute_losses(self, task: Task, y: np.ndarray, held: HeldOut) -> np.ndarray:
+        """Return each label's log loss, times a weight from `class_weight` whose mean is 1."""
         if self.class_weight == "balanced":
             weights = 1 / (np.bincount(held.truth) + PSEUDO_COUNT)
         else:
             weights = list_class_weights(self.class_weight, task.dataset.classes, y)
-        return float(np.average(held.losses(), weights=weights[held.truth]))
+        return held.losses() * weights[held.truth] / weights[held.truth].mean()
 
     def choose(
         self, task: Task, y: np.ndarray, *, calibrates: bool = False, for_new_rows: bool = False
@@ -308,8 +314,8 @@ class BestOf(MetaEstimator, GraphClassifier):
         """
         if not (folds := self._make_folds(task, y)):
             return self._choose_without_comparison(task, y)
-        loss = partial(self._compute_loss, task, y)
-        trials, sample, folds = self._compare(task, y, folds, loss, calibrates and for_new_rows)
+        loss = partial(self._compute_losses, task, y)
+        trials, sample, folds = self._compare(task, y, folds, calibrates and for_new_rows)
         ranking, is_whole = rank_trials(trials), sample.dataset is task.dataset
         winner, name = ranking[0], ranking[0].settings["method"]
         can_calibrate = is_whole and len(winner.answers.rows) >= MIN_TO_CALIBRATE
@@ -317,9 +323,9 @@ class BestOf(MetaEstimator, GraphClassifier):
         return Choice(
             winner.estimator,
             {"method": name},
-            tabulate_trials(trials, {name: 1.0}),
+            tabulate_trials(trials, task.dataset, {name: 1.0}),
             len(sample.dataset.labels),
-            winner.accuracy,
+            winner.answers.count_confusions(task.dataset).accuracy,
             Calibrations.fit(winner.answers) if calibrates and can_calibrate else None,
             cross_fit if is_whole else None,
         )

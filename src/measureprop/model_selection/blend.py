@@ -6,7 +6,7 @@ from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
-from scipy.special import log_softmax, softmax
+from scipy.special import log_softmax, logit, softmax
 
 from measureprop.core.posterior import Posterior, TablePosterior
 from measureprop.core.proportions import (
@@ -18,7 +18,6 @@ from measureprop.core.proportions import (
 from measureprop.core.rows import ALL_ROWS, Index, Rows, Subset, sample_evenly, to_row_numbers
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.predictors import Predictor
-from measureprop.metrics.confusion import confusion
 from measureprop.model_selection.best_of import (
     ENOUGH_TO_COMPARE,
     BestOf,
@@ -32,10 +31,15 @@ from measureprop.model_selection.calibration import (
     compute_label_prior,
 )
 from measureprop.model_selection.class_settings import list_class_weights, restrict_to_labels
-from measureprop.model_selection.comparison import Choice, Trial, cross_fit_choice
+from measureprop.model_selection.comparison import (
+    Choice,
+    Trial,
+    count_sample_labels,
+    cross_fit_choice,
+)
 from measureprop.model_selection.folds import find_dev_rows, take_enough_folds
 from measureprop.model_selection.held_out import HeldOut
-from measureprop.model_selection.task import Task, ignore_answer_warnings
+from measureprop.model_selection.task import FOLD_MEAN_TOL, Task, ignore_answer_warnings
 from measureprop.propagation.driver import Callback
 from measureprop.runtime import Runtime
 from measureprop.runtime.plan import Footprint, Sizes
@@ -45,13 +49,12 @@ from measureprop.utils.checks import UnreachedWarning, warn
 
 MAX_MEMBERS = 3
 SHARPNESS = 2  # On n held-out labels, the weights are softmax(-SHARPNESS * sqrt(n) * log loss).
-MIN_WEIGHT = 0.01  # A candidate with less weight is not worth its fit.
+MIN_WEIGHT = 0.15  # A candidate with less weight is not worth its fit.
 # Before a row's class is chosen, its probabilities are divided by this power of the class prior.
 PRIOR_EXPONENTS = {"sqrt_balanced": 0.5, "balanced": 1.0}
 # This many rows are predicted as if they were new, to fit the offsets for class proportions.
 MAX_NEW_ROWS = 5000
-# The rows x classes that are blended at once. A calibration makes about ten arrays of this size.
-MAX_BLOCK_VALUES = 1 << 20
+MAX_BLOCK_VALUES = 1 << 18  # the rows x classes that are blended at once
 
 
 class BlendPosterior(Posterior):
@@ -68,6 +71,9 @@ class BlendPosterior(Posterior):
         self._members = members
         self._weights = weights
         self._offsets = offsets
+        # Each row's class and its probability are kept, as the members may be slow to answer.
+        self._best = np.full(len(self), -1, np.int32)
+        self._confidence = np.empty(len(self))
 
     def _blend_scores(self, rows: np.ndarray) -> np.ndarray:
         reached = np.array([member.reached[rows] for member in self._members])
@@ -76,21 +82,37 @@ class BlendPosterior(Posterior):
         logs = np.array([member.scores(rows) for member in self._members])
         return log_softmax((weights[:, :, None] * logs).sum(axis=0), axis=1)
 
+    def _split_into_blocks(self, rows: np.ndarray) -> list[slice]:
+        return row_blocks(len(rows), MAX_BLOCK_VALUES // len(self.classes) + 1)
+
     def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
         numbers = to_row_numbers(rows, len(self))
         scores = np.empty((len(numbers), len(self.classes)))
-        for block in row_blocks(len(numbers), MAX_BLOCK_VALUES // len(self.classes) + 1):
+        for block in self._split_into_blocks(numbers):
             scores[block] = self._blend_scores(numbers[block])
         return scores
 
     def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         return np.exp(self.scores(rows))
 
-    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
-        def decide(block: np.ndarray) -> np.ndarray:
-            return (self.scores(block) + self._offsets).argmax(axis=1)
+    def _decide(self, rows: Index) -> np.ndarray:
+        """Choose the class of each of these rows that has none yet, and return the row numbers."""
+        numbers = to_row_numbers(rows, len(self))
+        undecided = numbers[self._best[numbers] < 0]
+        for positions in self._blocks_to_read(undecided):
+            window = undecided[positions]
+            for block in (window[span] for span in self._split_into_blocks(window)):
+                scores = self._blend_scores(block)
+                best = (scores + self._offsets).argmax(axis=1)
+                self._confidence[block] = np.exp(scores[np.arange(len(block)), best])
+                self._best[block] = best
+        return numbers
 
-        return self.map_rows(decide, rows, np.int32)
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._best[self._decide(rows)]
+
+    def confidence(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        return self._confidence[self._decide(rows)]
 
     @cached_property
     def reached(self) -> np.ndarray:
@@ -184,9 +206,11 @@ class Ensemble(Estimator):
         fitted, log_prior = replace(self, members=[]), _compute_log_prior(task, y)
         answers: list[Posterior] = []
         predictors = []
+        # Only the first member's solve is reported, so the others stop as early as on the folds.
+        rough = replace(task, min_mean_tol=FOLD_MEAN_TOL)
         for member, calibrations in zip(self.members, self.calibrations, strict=True):
             with ignore_answer_warnings():  # The blend gives these warnings once, below.
-                member = task.fit(member, y, callback=None if answers else callback)
+                member = rough.fit(member, y) if answers else task.fit(member, y, callback=callback)
             fitted.members.append(member)
             of_nodes, of_new_rows = calibrations.of_nodes, calibrations.of_new_rows
             assert of_nodes is not None
@@ -210,8 +234,10 @@ class Ensemble(Estimator):
         return fitted
 
 
-def _compute_log_loss(held: HeldOut) -> float:
-    return float(held.losses(with_prior=True).mean())
+def _count_independent(task: Task, folds: list[np.ndarray]) -> int:
+    """Count the held-out labels, of which those of one group count as one."""
+    rows, groups = np.concatenate(folds), task.dataset.groups
+    return len(rows if groups is None else np.unique(groups[rows]))
 
 
 def _select_members(
@@ -231,14 +257,39 @@ def _select_members(
     return best[:count], weights[:count] / weights[:count].sum()
 
 
+def _answer_on_all_rows(
+    trials: list[Trial],
+    task: Task,
+    y: np.ndarray,
+    folds: list[np.ndarray],
+    for_new_rows: bool,
+) -> list[Trial]:
+    """Replace the trials' answers for a sample of the rows by answers for the whole task.
+
+    Labels lie further apart on the whole graph, which changes the scale of the answers. A
+    supervised classifier's answers stay the same, if the sample holds every label.
+    """
+    n_labels = np.count_nonzero(y >= 0) + len(find_dev_rows(task.dataset, y))
+    has_all_labels = n_labels <= count_sample_labels(task.dataset)
+
+    def answer(trial: Trial) -> HeldOut:
+        if has_all_labels and not trial.estimator.uses_unlabelled_rows:
+            return replace(trial.answers, rows=np.sort(np.concatenate(folds)))
+        return task.out_of_fold(trial.estimator, y, folds, for_new_rows=for_new_rows)
+
+    with stage("calibrate"):
+        return [replace(trial, held_out=answer(trial)) for trial in trials]
+
+
 @dataclass(eq=False, repr=False)
 class Blend(BestOf):
     """A blend of the three classifiers that do best in cross-validation. This is `method=auto`.
 
     The candidates are compared as in `BestOf`, and calibrated on the same held-out answers. The
     log probabilities of the best three are averaged, with weights that fall with their log loss.
-    With fewer than three labels for each class, or fewer than ten labels to hold out, it takes a
-    single candidate, as `BestOf` does.
+    One whose weight would be under 15% is left out, and one that is clearly behind after the first
+    folds is not fitted on the others. With fewer than three labels for each class, or fewer than
+    ten labels to hold out, it takes a single candidate, as `BestOf` does.
 
     Parameters
     ----------
@@ -264,7 +315,8 @@ class Blend(BestOf):
     estimator_ : estimator
         The candidate with the largest weight, fitted on all labels.
     results_ : DataFrame
-        As in `BestOf`. Its column `weight` gives each candidate's share of the blend.
+        As in `BestOf`. Its column `weight` gives each candidate's share of the blend. A
+        candidate that was dropped has no scores, and `skipped` says after how many folds.
     classes_, transduction_, label_distributions_, posterior_, labelled_
         As in `MeasurePropagation`. The probabilities are calibrated, so under class weights a
         row's class need not be its most probable one.
@@ -291,6 +343,13 @@ class Blend(BestOf):
         """A mapping is not passed on to the candidates, because the blend applies it itself."""
         return "balanced" if isinstance(self.class_weight, str) else None
 
+    def _is_hopeless(self, task: Task, folds: list[np.ndarray], gaps: np.ndarray) -> bool:
+        sharpness = SHARPNESS * np.sqrt(_count_independent(task, folds))
+        return bool(np.sum(gaps > 0) >= MAX_MEMBERS or -sharpness * gaps.max() < logit(MIN_WEIGHT))
+
+    def _compute_losses(self, task: Task, y: np.ndarray, held: HeldOut) -> np.ndarray:
+        return held.losses(with_prior=True)
+
     def choose(
         self, task: Task, y: np.ndarray, *, calibrates: bool = False, for_new_rows: bool = False
     ) -> Choice:
@@ -306,22 +365,14 @@ class Blend(BestOf):
             single = BestOf(**self.get_params(deep=False) | {"class_weight": weight})
             return single.choose(task, y, calibrates=calibrates, for_new_rows=for_new_rows)
 
-        trials, sample, folds = self._compare(task, y, all_folds, _compute_log_loss, for_new_rows)
+        trials, sample, folds = self._compare(task, y, all_folds, for_new_rows)
         ranking, is_whole = rank_trials(trials), sample.dataset is task.dataset
-        held_rows, groups = np.concatenate(folds), sample.dataset.groups
-        n_independent = len(held_rows if groups is None else np.unique(groups[held_rows]))
+        n_independent = _count_independent(sample, folds)
         chosen, weights = _select_members(ranking, task, n_independent)
         members = [trial.estimator for trial in chosen]
         if calibrates and not is_whole:
-            # Labels lie further apart on the whole graph, which changes the scale of the answers.
             folds, is_whole = take_enough_folds(all_folds, ENOUGH_TO_COMPARE), True
-            with stage("calibrate"):
-                answers = [
-                    task.out_of_fold(m, y, folds, for_new_rows=for_new_rows) for m in members
-                ]
-            ranking = chosen = [
-                replace(t, held_out=a) for t, a in zip(chosen, answers, strict=True)
-            ]
+            ranking = chosen = _answer_on_all_rows(chosen, task, y, folds, for_new_rows)
         calibrations = [Calibrations.fit(trial.answers) for trial in chosen]
         ensemble = Ensemble(
             members, weights, calibrations, self.class_weight, self.class_proportions
@@ -334,14 +385,15 @@ class Blend(BestOf):
             parts = [trial.answers for trial in best]
             return replace(ensemble, weights=own_weights).blend_held_out(parts, task, y)
 
-        names, present = [trial.settings["method"] for trial in chosen], np.unique(y[y >= 0])
-        cross_fit = partial(cross_fit_choice, ranking, folds, _compute_log_loss, blend_best)
+        names = [trial.settings["method"] for trial in chosen]
+        compute_losses = partial(self._compute_losses, task, y)
+        cross_fit = partial(cross_fit_choice, ranking, folds, compute_losses, blend_best)
         return Choice(
             ensemble,
             {"method": names[0]},
-            tabulate_trials(trials, dict(zip(names, weights.tolist(), strict=True))),
+            tabulate_trials(trials, task.dataset, dict(zip(names, weights.tolist(), strict=True))),
             len(sample.dataset.labels),
-            confusion(task.dataset, present[held.truth], present[held.best]).accuracy,
+            held.count_confusions(task.dataset).accuracy,
             # The answers for a sample have the sample's row numbers, which mean nothing outside it.
             Calibrations(n_labels=len(held.rows), held_out=held if is_whole else None),
             cross_fit if is_whole else None,

@@ -53,8 +53,8 @@ class Calibrations:
     def fit(cls, held: HeldOut) -> Self:
         as_new = held.new_row_log_odds
         of_new_rows = None if as_new is None else Calibration.fit(as_new, held.truth)
-        held = replace(held, new_row_log_odds=None)
-        return cls(held.fit_calibration(), of_new_rows, len(held.rows), held)
+        of_nodes = held.calibration
+        return cls(of_nodes, of_new_rows, len(held.rows), replace(held, new_row_log_odds=None))
 
     def apply(self, posterior: Posterior) -> Posterior:
         return self.of_nodes.apply(posterior) if self.of_nodes else posterior

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from measureprop.core.dataset import Dataset
 from measureprop.core.rows import values_per_row
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.metrics.confusion import confusion, predicted_codes
@@ -15,7 +16,6 @@ from measureprop.model_selection.held_out import HeldOut
 from measureprop.model_selection.task import Task
 from measureprop.runtime.plan import make_plan
 from measureprop.runtime.storage import digest
-from measureprop.utils.checks import InputError
 
 # Methods are compared on a sample of a large data set. The sample has about MAX_SAMPLE_VALUES
 # numbers, within these bounds on its rows and on its labels.
@@ -27,17 +27,16 @@ MAX_SAMPLE_LABELS = 5000
 
 @dataclass(frozen=True)
 class Trial:
-    """An estimator in a comparison. `compare` fills in the fields after `skipped`."""
+    """An estimator in a comparison. `compare` or a `Race` fills in its results."""
 
     settings: dict[str, Any]  # the columns that identify it in the comparison's table
     estimator: Estimator
     skipped: str = ""  # the reason why it was not scored, if it wasn't
-    accuracy: float = np.nan
-    balanced_accuracy: float = np.nan
-    iterations: int = 0  # of its solver, over all folds
+    accuracy: float = np.nan  # from `compare`
+    iterations: int = 0  # of its solver over all folds, from `compare`
     seconds: float = 0.0
     held_out: HeldOut | None = None
-    loss: float = np.nan  # The caller computes this from `held_out`.
+    loss: float = np.nan  # the mean over `held_out`, from a `Race`
 
     @property
     def answers(self) -> HeldOut:
@@ -69,13 +68,12 @@ def compare(
     *,
     keep_answers: bool,
     for_new_rows: bool = False,
-    skip_refused: bool = False,
 ) -> list[Trial]:
     """Fit each trial's estimator without each fold's labels, and return the trials with scores.
 
     The trials of one group are fitted fold by fold, so that they share each fold's graph and can
     start from one another. `keep_answers` keeps the held-out answers, which can then calibrate the
-    winner without further fits. `skip_refused` turns an `InputError` into a skipped trial.
+    winner without further fits.
     """
     dataset = task.dataset
     truth = dataset.labels[np.concatenate(folds)]
@@ -87,11 +85,9 @@ def compare(
 
     def score(trial: Trial, readings: list[Any], seconds: float) -> Trial:
         predicted, n_iters, answers = zip(*readings, strict=True)
-        counts = confusion(dataset, truth, np.concatenate(predicted))
         return replace(
             trial,
-            accuracy=counts.accuracy,
-            balanced_accuracy=counts.balanced_accuracy,
+            accuracy=confusion(dataset, truth, np.concatenate(predicted)).accuracy,
             iterations=int(sum(n_iters)),
             seconds=seconds,
             held_out=HeldOut.concatenate(answers) if keep_answers else None,
@@ -99,17 +95,8 @@ def compare(
 
     trials: list[Trial] = []
     for group in groups:
-        if all(trial.skipped for trial in group):
-            trials += group
-            continue
         start = time.perf_counter()
-        try:
-            readings = task.fit_folds([trial.estimator for trial in group], y, folds, read)
-        except InputError as error:  # An estimator may refuse this many rows, for example.
-            if not skip_refused:
-                raise
-            trials += [replace(trial, skipped=str(error)) for trial in group]
-            continue
+        readings = task.fit_folds([trial.estimator for trial in group], y, folds, read)
         seconds = (time.perf_counter() - start) / len(group)
         trials += [score(trial, own, seconds) for trial, own in zip(group, readings, strict=True)]
     return trials
@@ -118,7 +105,7 @@ def compare(
 def cross_fit_choice(
     trials: list[Trial],
     folds: list[np.ndarray],
-    compute_loss: Callable[[HeldOut], float],
+    compute_losses: Callable[[HeldOut], np.ndarray],
     answer: Callable[[list[Trial]], HeldOut],
 ) -> HeldOut:
     """Answer for each fold with candidates that were calibrated and ranked on the other folds.
@@ -131,8 +118,9 @@ def cross_fit_choice(
         in_fold, ranking = np.isin(trials[0].answers.rows, fold), []
         for trial in trials:
             others = trial.answers.select(~in_fold)
-            calibrated = trial.answers.with_calibration(others.fit_calibration())
-            ranking.append(replace(trial, held_out=calibrated, loss=compute_loss(others)))
+            calibrated = trial.answers.with_calibration(others.calibration)
+            loss = compute_losses(others).mean()
+            ranking.append(replace(trial, held_out=calibrated, loss=loss))
         parts.append(answer(sorted(ranking, key=lambda trial: trial.loss)).select(in_fold))
     return HeldOut.concatenate(parts)
 
@@ -145,20 +133,29 @@ def _take_stratified(rows: np.ndarray, labels: np.ndarray, count: int) -> np.nda
     return rows[rank < np.repeat(sizes * count / max(len(rows), 1), sizes)]
 
 
+def _count_sample_rows(dataset: Dataset) -> int:
+    n_rows = MAX_SAMPLE_VALUES // values_per_row(dataset.rows)
+    return int(np.clip(n_rows, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
+
+
+def count_sample_labels(dataset: Dataset) -> int:
+    """Return the number of labels up to which a sample of the rows holds them all."""
+    return min(MAX_SAMPLE_LABELS, _count_sample_rows(dataset) // 2)
+
+
 def sample_task(
     task: Task, y: np.ndarray, folds: list[np.ndarray]
 ) -> tuple[Task, np.ndarray, list[np.ndarray]]:
     """Restrict all three to a sample of the rows, unless these are few or the graph is given."""
     dataset = task.dataset
-    n_rows = MAX_SAMPLE_VALUES // values_per_row(dataset.rows)
-    n_rows = int(np.clip(n_rows, MIN_SAMPLE_ROWS, MAX_SAMPLE_ROWS))
+    n_rows = _count_sample_rows(dataset)
     if len(y) <= n_rows or dataset.weights is not None or task.given_graph:
         return task, y, folds
     rng = np.random.default_rng(task.seed if isinstance(task.seed, int) else 0)
     is_held_out = np.zeros(len(y), bool)
     is_held_out[np.concatenate(folds)] = True
     is_labelled = is_held_out | (y >= 0)  # Dev rows are held out, but have no label in `y`.
-    n_labels = min(int(is_labelled.sum()), MAX_SAMPLE_LABELS, n_rows // 2)
+    n_labels = min(int(is_labelled.sum()), count_sample_labels(dataset))
     share = n_labels / np.count_nonzero(is_labelled)
     # Each fold is sampled on its own, so that every class keeps a label whichever is held out.
     kept = [

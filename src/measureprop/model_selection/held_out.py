@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -10,6 +11,7 @@ import pandas as pd
 from measureprop.core.calibration import Calibration
 from measureprop.core.dataset import Dataset
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
+from measureprop.metrics.confusion import Confusion, confusion
 from measureprop.runtime.threads import row_blocks
 
 
@@ -77,8 +79,13 @@ class HeldOut:
     def select(self, mask: np.ndarray) -> Self:
         return type(self)(self.classes, *(column[mask] for column in self._list_columns()))
 
-    def fit_calibration(self) -> Calibration:
+    @cached_property
+    def calibration(self) -> Calibration:
         return Calibration.fit(self.log_odds, self.truth)
+
+    def count_confusions(self, dataset: Dataset) -> Confusion:
+        codes = pd.Index(dataset.classes).get_indexer(self.classes)
+        return confusion(dataset, codes[self.truth], codes[self.best])
 
     def with_calibration(self, calibration: Calibration) -> Self:
         """Return the same answers, with calibrated log probabilities as their `log_odds`."""
@@ -87,11 +94,10 @@ class HeldOut:
 
     def log_probabilities(self, *, with_prior: bool = True) -> np.ndarray:
         """Return each row's calibrated log probabilities, of shape (n_held_out, n_classes)."""
-        calibration = self.fit_calibration()
+        calibration = self.calibration
         if not with_prior:
             calibration = replace(calibration, log_prior=np.zeros(len(self.classes)))
-        blocks = row_blocks(len(self.rows), BLOCK_ROWS)
-        return np.concatenate([calibration.log_probabilities(self.log_odds[b]) for b in blocks])
+        return calibration.log_probabilities(self.log_odds)
 
     def losses(self, *, with_prior: bool = False) -> np.ndarray:
         """Return each row's log loss after calibration, by default without the class prior."""
