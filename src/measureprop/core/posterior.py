@@ -152,6 +152,10 @@ class _PartlyReached(PosteriorView):
         uniform = 1 / len(self.classes)
         return np.where(self._is_unreached[rows, None], uniform, self._source.probabilities(rows))
 
+    def confidence(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        is_uniform = self._is_unreached[rows] & self.has_probabilities
+        return np.where(is_uniform, 1 / len(self.classes), self._source.confidence(rows))
+
 
 def mark_unreached(posterior: Posterior, is_unreached: np.ndarray | None) -> Posterior:
     """Mark these rows of a posterior as not reached, and make their probabilities uniform."""

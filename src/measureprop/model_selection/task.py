@@ -98,6 +98,8 @@ class Task:
     use_decision_values: bool = False  # as in `Method`
     min_mean_tol: float = 0.0  # Every solver gets at least this `mean_tol`.
     _cache: dict[str, Any] = field(default_factory=dict)  # Copies of the task share it.
+    # The outcome of `find_irrelevant_columns` for each set of labels. Copies share it too.
+    _irrelevant: dict[str, list[TestedColumn]] = field(default_factory=dict)
 
     @property
     def has_given_edges(self) -> bool:
@@ -120,7 +122,9 @@ class Task:
         dataset = self.dataset
         if y is None or dataset.column_scales is None or dataset.weights is not None:
             return []
-        return dataset.column_scales.find_irrelevant(dataset.rows, y)
+        if (key := digest(dataset.fingerprint, y)) not in self._irrelevant:
+            self._irrelevant[key] = dataset.column_scales.find_irrelevant(dataset.rows, y)
+        return self._irrelevant[key]
 
     def compute_column_scales(self, y: np.ndarray | None) -> np.ndarray | None:
         """Return the factor on each feature of a mixed table, in a fit on these labels."""
