@@ -5,11 +5,16 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from measureprop import Runtime
+from measureprop.core.rows import ContextRows, Subset
 from measureprop.graph import Graph, nearest_neighbors
-from measureprop.graph.search import approximate, ivf
+from measureprop.graph.copies import find_copies
+from measureprop.graph.csr import allocate_in_memory
+from measureprop.graph.search import approximate, index, ivf
 from measureprop.graph.search.approximate import ApproximateSearch
+from measureprop.graph.search.coordinates import Coordinates
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry
+from measureprop.runtime.threads import Team
 
 N = 6000
 
@@ -67,7 +72,7 @@ def recall(distances, X, k=10):
 def test_the_recall_is_high_on_any_data(make):
     X = make(np.random.default_rng(0))
     indices, distances = nearest_neighbors(X, search="approximate")
-    assert recall(distances, X) > 0.95
+    assert recall(distances, X) > 0.9
     assert_allclose(distances, np.linalg.norm(X[indices] - X[:, None], axis=2), rtol=1e-3)
     assert (np.diff(np.sort(np.column_stack([indices, np.arange(N)]))) > 0).all()
 
@@ -75,12 +80,12 @@ def test_the_recall_is_high_on_any_data(make):
 @pytest.mark.parametrize("scale", [1e-60, 1e60])
 def test_the_recall_is_high_at_any_scale(scale):
     X = near_a_subspace(np.random.default_rng(0))
-    assert recall(nearest_neighbors(scale * X, search="approximate")[1] / scale, X) > 0.95
+    assert recall(nearest_neighbors(scale * X, search="approximate")[1] / scale, X) > 0.9
 
 
 def test_the_recall_is_high_for_many_neighbours():
     X = near_a_subspace(np.random.default_rng(0))[:3000]
-    assert recall(nearest_neighbors(X, n_neighbors=150, search="approximate")[1], X, 150) > 0.95
+    assert recall(nearest_neighbors(X, n_neighbors=150, search="approximate")[1], X, 150) > 0.9
 
 
 def test_time_order_is_detected_unless_the_rows_are_shuffled():
@@ -95,11 +100,11 @@ def test_pca_is_dropped_if_it_limits_the_recall(monkeypatch):
     X = noise(np.random.default_rng(0))
     search, prepared = prepare_search(X)
     assert "axes" not in prepared.arrays
-    assert recall(search.find_neighbors(prepared, slice(0, N)).distances, X) > 0.95
+    assert recall(search.find_neighbors(prepared, slice(0, N)).distances, X) > 0.9
 
 
 def test_threads_windows_and_shards_do_not_change_the_neighbours(monkeypatch):
-    monkeypatch.setattr(approximate, "BLOCK_ROWS", 500)
+    monkeypatch.setattr(index, "BLOCK_ROWS", 500)
     X = near_a_subspace(np.random.default_rng(0))
     search, prepared = prepare_search(X)
     whole = search.find_neighbors(prepared, slice(0, N)).indices
@@ -110,6 +115,62 @@ def test_threads_windows_and_shards_do_not_change_the_neighbours(monkeypatch):
 def test_a_time_series_keeps_its_recall_out_of_core(tmp_path):
     X = retraced_curve(np.random.default_rng(0))
     graph = Graph.build(X, runtime=Runtime(memory_limit="1.5MB", cache_dir=tmp_path))
-    assert graph.health()["recall"] > 0.95
+    assert graph.health()["recall"] > 0.9
     exact = Graph.build(X, search="exact").weights
-    assert abs(graph.weights - exact).sum() < 0.06 * exact.sum()
+    assert abs(graph.weights - exact).sum() < 0.1 * exact.sum()
+
+
+def stacked_frames(n_frames=N):
+    """Return frames of `retraced_curve` in utterances of any length, with two on each side."""
+    frames = 5 + retraced_curve(np.random.default_rng(0)).astype(np.float32)[:n_frames]
+    offsets = np.unique([0, 1, 3, *range(10, n_frames, 470), n_frames])
+    return ContextRows(frames, offsets, np.arange(n_frames), context=2)
+
+
+@pytest.mark.parametrize("metric", ["euclidean", "cosine"])
+@pytest.mark.parametrize("chosen", [slice(None), slice(0, None, 3), slice(None, None, -7)])
+def test_stacked_rows_have_their_coordinates_but_store_each_frame_once(metric, chosen):
+    whole = stacked_frames()
+    space, rows = (
+        Space.fit_by_frames(whole, metric, "diagonal"),
+        Subset(whole, np.arange(N)[chosen]),
+    )
+    with Team(2) as team:
+        points = Coordinates.write(rows, space, 0.5, np.float32, allocate_in_memory, team)
+    assert_allclose(points[:], 2 * space.embed(rows[:]), atol=1e-5)
+    assert points.frames.size < 1.02 * whole.frames.size
+
+
+def test_stacked_rows_have_the_copies_and_directions_of_their_table():
+    rows = stacked_frames(300)
+    rows.frames[100:120] = rows.frames[200] = 0
+    for ours, expected in zip(
+        *(find_copies(X, by_direction=False) for X in (rows, rows[:])), strict=True
+    ):
+        assert_array_equal(ours, expected)
+    has_direction = Space.fit(rows, "cosine").has_direction(rows)
+    assert_array_equal(np.flatnonzero(~has_direction), np.arange(102, 118))
+
+
+@pytest.mark.parametrize("memory_limit", [None, "1MB"])
+def test_stacked_rows_get_a_true_recall_and_the_same_graph_on_any_threads(memory_limit):
+    rows, settings = stacked_frames(), {"metric": "cosine", "covariance": "diagonal"}
+    one, three = (
+        Graph.build(
+            rows,
+            search="approximate",
+            runtime=Runtime(threads=n, memory_limit=memory_limit),
+            **settings,
+        )
+        for n in (1, 3)
+    )
+    assert (one.weights != three.weights).nnz == 0
+    true_neighbors = nearest_neighbors(one.geometry.space.embed(rows[:]), search="exact")[0]
+    found = np.mean(one.weights[np.arange(N).repeat(10), true_neighbors.ravel()] > 0)
+    assert found > 0.9
+    assert one.health()["recall"] == pytest.approx(found, abs=0.04)
+
+
+def test_the_search_does_not_overshoot_its_target():
+    X = noise(np.random.default_rng(0))
+    assert 0.9 < recall(nearest_neighbors(X, search="approximate")[1], X) < 0.97

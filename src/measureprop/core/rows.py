@@ -2,7 +2,7 @@
 
 import mmap
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeAlias
 
 import numpy as np
@@ -60,12 +60,15 @@ class ContextRows(LazyRows):
     def shape(self) -> tuple[int, int]:
         return len(self.centres), self.frames.shape[1] * len(self._distances)
 
-    def __getitem__(self, rows: Index) -> np.ndarray:
+    def find_frames(self, rows: Index) -> np.ndarray:
+        """Return the numbers of the frames that each of these rows stacks."""
         centres = self.centres[rows]
         utterance = find_utterances(centres, self.offsets)[:, None]
         frames = centres[:, None] + self._distances
-        frames = np.clip(frames, self.offsets[utterance], self.offsets[utterance + 1] - 1)
-        return self.frames[frames].reshape(len(centres), self.shape[1])
+        return np.clip(frames, self.offsets[utterance], self.offsets[utterance + 1] - 1)
+
+    def __getitem__(self, rows: Index) -> np.ndarray:
+        return self.frames.take(self.find_frames(rows), axis=0).reshape(-1, self.shape[1])
 
 
 @dataclass
@@ -81,6 +84,22 @@ class Subset(LazyRows):
 
     def __getitem__(self, rows: Index) -> Matrix:
         return self.rows[self.members[rows]]
+
+
+def as_context_rows(rows: Rows) -> ContextRows | None:
+    """Return the rows as stacks of consecutive frames, or None if they aren't such stacks."""
+    if isinstance(rows, Subset):
+        whole = as_context_rows(rows.rows)
+        return whole and replace(whole, centres=whole.centres[rows.members])
+    return rows if isinstance(rows, ContextRows) and rows.window is None else None
+
+
+def find_frame_width(rows: Rows) -> int:
+    """Return the number of values in a frame, or 0 if the rows don't stack consecutive frames."""
+    while isinstance(rows, Subset):
+        rows = rows.rows
+    stacked = as_context_rows(rows)
+    return stacked.frames.shape[1] if stacked and stacked.context else 0
 
 
 def select_rows(rows: Rows, members: np.ndarray) -> Rows:

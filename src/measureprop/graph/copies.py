@@ -14,12 +14,21 @@ import numpy as np
 import scipy.sparse as sp
 from scipy.sparse.csgraph import connected_components
 
-from measureprop.core.rows import Matrix, Rows, iter_blocks, sample_rows, select_rows, to_dense
-from measureprop.graph.csr import invert_permutation
+from measureprop.core.rows import (
+    Matrix,
+    Rows,
+    as_context_rows,
+    iter_blocks,
+    sample_rows,
+    select_rows,
+    to_dense,
+)
+from measureprop.graph.csr import Allocate, invert_permutation
+from measureprop.graph.search.coordinates import Coordinates, choose_unit
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.space import Space, normalise_rows
 from measureprop.runtime.storage import Entry, Writer
-from measureprop.runtime.threads import compiled
+from measureprop.runtime.threads import Team, compiled, row_blocks
 
 
 class Copies(NamedTuple):
@@ -55,6 +64,7 @@ class Copies(NamedTuple):
         return sp.csr_array(means) if sp.issparse(means) else means
 
 
+HASH_BLOCK_ROWS = 1 << 14
 N_SAMPLED = 128  # the number of points whose neighbours are examined for near copies
 MAX_COPIES = 200  # A larger group is a cluster with a structure of its own, and is not merged.
 MIN_GROUPS = 20  # A group of copies holds at most 1 / MIN_GROUPS of all points.
@@ -115,6 +125,11 @@ def _hash_rows(rows: Rows, by_direction: bool, columns: np.ndarray | None) -> np
         matrix.eliminate_zeros()
         _hash_sparse(matrix.indptr, matrix.indices, matrix.data.view(np.uint64), hashes)
         return hashes
+    if (stacked := as_context_rows(rows)) and not by_direction and columns is None:
+        of_frames = _hash_rows(stacked.frames, False, None)  # Each frame is hashed only once.
+        for span in row_blocks(len(hashes), HASH_BLOCK_ROWS):
+            _hash_dense(of_frames[stacked.find_frames(span)], hashes[span])
+        return hashes
     for span, block in iter_blocks(rows):
         values = np.ascontiguousarray(normalise(block))
         values += 0.0  # turns -0.0 into 0.0
@@ -158,17 +173,18 @@ def _estimate_noisy_radius(inner: np.ndarray, outer: np.ndarray, median_distance
     return float(np.sqrt(radius * spacing)) if radius < spacing else 0.0
 
 
-def estimate_copy_radius(points: Rows, space: Space, n_threads: int) -> float:
+def estimate_copy_radius(points: Rows, space: Space | None, n_threads: int) -> float:
     """Estimate the distance within which points are near copies, or return 0 if none are.
 
     A point has near copies if the distances to its neighbours start tiny, and then jump.
+    Without a `space`, the points are coordinates.
     """
     n_points = points.shape[0]
     max_size = _max_group_size(n_points)
     if max_size < 2:
         return 0.0
     sample = sample_rows(n_points, N_SAMPLED)
-    queries = space.embed(points[sample])
+    queries = space.embed(points[sample]) if space else points[sample]
     found = stream_search(queries, points, space, max(max_size, SPACING_RANK) + 1, n_threads)
     distances = found.distances[:, 1:]
     squares = (queries[1:] - queries[:-1]) ** 2  # between random pairs of points
@@ -206,12 +222,14 @@ def write_points(
     covariance: str,
     column_scales: np.ndarray | None,
     learnt: Space | None,
+    allocate_frames: Allocate | None,
     n_threads: int,
     writer: Writer,
 ) -> None:
     """Find the distinct points, and write the entry that `Points.from_entry` reads.
 
-    A space that was `learnt` from labels replaces the one that the settings would give.
+    A space that was `learnt` from labels replaces the one that the settings would give. With
+    `allocate_frames`, the rows stack frames, which are all scaled alike and are read unstacked.
     """
     copies = find_copies(
         rows,
@@ -219,8 +237,19 @@ def write_points(
         columns=None if column_scales is None else np.flatnonzero(column_scales),
     )
     distinct = select_rows(rows, copies.first)
-    space = learnt or Space.fit(distinct, metric, covariance, column_scales)
+    if allocate_frames and (stacked := as_context_rows(distinct)):
+        space = Space.fit_by_frames(stacked, metric, covariance)
+    else:
+        space = learnt or Space.fit(distinct, metric, covariance, column_scales)
     has_direction = space.has_direction(distinct)
+    searched = select_rows(rows, copies.first[has_direction])
+    if allocate_frames and searched.shape[0]:
+        unit = choose_unit(searched, space)
+        with Team(n_threads) as team:
+            points = Coordinates.write(searched, space, unit, np.float32, allocate_frames, team)
+        copy_radius = unit * estimate_copy_radius(points, None, n_threads)
+    else:
+        copy_radius = estimate_copy_radius(searched, space, n_threads)
     order = np.argsort(~has_direction, kind="stable")
     arrays = {"origin": space.origin, "transform": space.transform}
     writer.save(**{name: array for name, array in arrays.items() if array is not None})
@@ -231,9 +260,7 @@ def write_points(
         n_searched=max(int(has_direction.sum()), 1),
         duplicates=copies.n_repeated,
         zero_rows=int(np.sum(~has_direction[copies.of_row])),
-        copy_radius=estimate_copy_radius(
-            select_rows(rows, copies.first[has_direction]), space, n_threads
-        ),
+        copy_radius=copy_radius,
     )
 
 

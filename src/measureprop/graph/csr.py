@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
+from pathlib import Path
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -9,6 +10,7 @@ import scipy.sparse as sp
 from numpy.typing import DTypeLike
 
 from measureprop.core.rows import MatrixLike, check_well_formed, iter_sorted_windows
+from measureprop.runtime.storage import scratch_zeros
 from measureprop.runtime.threads import Team, compiled, row_blocks
 from measureprop.utils.checks import InputError
 
@@ -19,6 +21,13 @@ MAX_NODES = 2**31 - 1
 
 def allocate_in_memory(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
     return np.zeros(shape, dtype)
+
+
+def make_allocator(folder: Path | None) -> Allocate:
+    """Return a function that allocates temporary files in `folder`, or memory if that is None."""
+    if folder is None:
+        return allocate_in_memory
+    return lambda name, shape, dtype: scratch_zeros(folder, shape, dtype)
 
 
 def read_only(array: np.ndarray, dtype: DTypeLike | None = None) -> np.ndarray:

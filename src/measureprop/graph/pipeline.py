@@ -8,11 +8,10 @@ from functools import cached_property, partial
 from numbers import Integral
 
 import numpy as np
-from numpy.typing import DTypeLike
 
-from measureprop.core.rows import Rows, hash_rows, select_rows, values_per_row
+from measureprop.core.rows import Rows, find_frame_width, hash_rows, select_rows, values_per_row
 from measureprop.graph.copies import Points, write_points
-from measureprop.graph.csr import Csr, allocate_in_memory
+from measureprop.graph.csr import Allocate, Csr, make_allocator
 from measureprop.graph.functions import GraphFunction
 from measureprop.graph.ordering import write_ordered_graph
 from measureprop.graph.search.approximate import ApproximateSearch
@@ -27,16 +26,14 @@ from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
 from measureprop.runtime.plan import MAX_SHARD_ROWS, MIN_SHARD_ROWS, Demand, make_plan
 from measureprop.runtime.progress import stage
-from measureprop.runtime.storage import Entry, Writer, digest, scratch_zeros
+from measureprop.runtime.storage import Entry, Writer, digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
-SEARCH_VERSION = 4  # Part of a cache key. Raise it when a change gives other neighbours.
+SEARCH_VERSION = 5  # Part of a cache key. Raise it when a change gives other neighbours.
 POINTS_VERSION = 3  # Part of a cache key. Raise it when a change gives other distinct points.
 MIN_RECALL = 0.7  # A lower recall causes a warning.
-# A shard has as many rows as can be searched in memory. Later steps need less for each row:
 SHARDS_PER_PIECE = 4  # The edges of this many shards are symmetrised and ordered at once.
-SHARDS_PER_WINDOW = 3  # The coordinates of this many shards are read at random at once.
 
 
 def order_given_graph(
@@ -137,8 +134,14 @@ class Pipeline:
     def __post_init__(self) -> None:
         n_rows = self.rows.shape[0]
         k = min(self.settings.n_neighbors, n_rows - 1)
-        demand = Demand(n_rows=n_rows, n_columns=values_per_row(self.rows), n_neighbors=k)
-        self.shard_rows = make_plan(demand, self.runtime.memory_bytes).shard_rows
+        search, n_columns = self.settings.search, values_per_row(self.rows)
+        is_unscaled = self.column_scales is None and self.learnt is None
+        frame_width = find_frame_width(self.rows) * (self.settings.shares_frames and is_unscaled)
+        demand = Demand(n_rows=n_rows, n_columns=n_columns, frame_width=frame_width, n_neighbors=k)
+        self.plan = make_plan(demand, self.runtime.memory_bytes)
+        self.shard_rows = self.plan.shard_rows
+        is_exact = should_search_exactly(self.rows, False, k, search, not self.shard_rows)
+        self.by_frames = bool(frame_width) and not is_exact
         if self.runtime.cache_dir is not None:
             self.cache_key = self.cache_key or hash_rows(self.rows)
             if self.column_scales is not None:
@@ -153,11 +156,17 @@ class Pipeline:
         self.searched = select_rows(self.rows, self.points.searched)
         self.k = min(self.settings.n_neighbors, self.searched.shape[0] - 1)
 
+    @property
+    def _allocate(self) -> Allocate:
+        return make_allocator(self.runtime.scratch_path if self.shard_rows else None)
+
     def _find_distinct_points(self) -> Points:
         metric, covariance = self.settings.metric, self.settings.covariance
         scales, n_threads = self.column_scales, self.runtime.n_threads
-        write = partial(write_points, self.rows, metric, covariance, scales, self.learnt, n_threads)
-        key = [POINTS_VERSION, self.cache_key, metric, covariance]
+        allocate_frames = self._allocate if self.by_frames else None
+        parts = (self.rows, metric, covariance, scales, self.learnt, allocate_frames, n_threads)
+        write = partial(write_points, *parts)
+        key = [POINTS_VERSION, self.cache_key, metric, covariance, self.by_frames]
         with stage("neighbors"), limit_threads(self.runtime.threads):
             return Points.from_entry(Cache.from_runtime(self.runtime).get("points", key, write))
 
@@ -168,7 +177,7 @@ class Pipeline:
         if not self.shard_rows and n_ranks == 1:
             return None
         search, in_memory = self.settings.search, not self.shard_rows
-        if should_search_exactly(self.searched, self.space, self.k, search, in_memory):
+        if should_search_exactly(self.searched, self.space.sparse, self.k, search, in_memory):
             return None
         share = max(-(-self.searched.shape[0] // n_ranks), MIN_SHARD_ROWS)
         return min(self.shard_rows or MAX_SHARD_ROWS, share)
@@ -214,7 +223,7 @@ class Pipeline:
                 rows=rows,
                 space=self.space,
                 k=self.k,
-                window=SHARDS_PER_WINDOW * self.shard_rows if self.shard_rows else rows.shape[0],
+                window=self.plan.search_window_rows,
                 n_threads=n_threads,
                 seed=draw_seed(self.random_state),
             )
@@ -244,14 +253,16 @@ class Pipeline:
         piece_rows = self.shard_rows and SHARDS_PER_PIECE * self.shard_rows
         ordering, n_threads = settings.ordering, self.runtime.n_threads
 
-        def allocate_on_disk(name: str, shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
-            return scratch_zeros(self.runtime.scratch_path, shape, dtype)
-
         def build(writer: Writer) -> None:
             similarity = Similarity.fit(neighbors.distances, settings.bandwidth)
-            allocate = allocate_on_disk if self.shard_rows else allocate_in_memory
             edges = symmetrise(
-                neighbors, similarity, copies, allocate, piece_rows, temporal, settings.one_sided
+                neighbors,
+                similarity,
+                copies,
+                self._allocate,
+                piece_rows,
+                temporal,
+                settings.one_sided,
             )
             clusters = found.arrays.get("pieces")  # the IVF cells of a search in shards
             if clusters is not None:  # The points that were not searched have no cell.

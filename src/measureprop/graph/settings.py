@@ -50,6 +50,12 @@ class GraphSettings:
         """Whether each set of labels gives another graph, so that folds can't share one."""
         return self.covariance == WEIGHTED or self.discriminant_axes > 0
 
+    @property
+    def shares_frames(self) -> bool:
+        """Whether the search of many stacked rows reads their frames in place of the rows."""
+        is_plain = self.covariance in ("none", "diagonal") and not self.discriminant_axes
+        return is_plain and self.search != "exact"
+
     def without_label_weights(self) -> Self:
         """Return the settings for `Graph.build`, which takes the weights as `column_scales`."""
         return replace(self, covariance="diagonal") if self.covariance == WEIGHTED else self

@@ -1,6 +1,6 @@
 """Mapping rows to coordinates in which the chosen metric is the Euclidean distance."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -9,7 +9,17 @@ from numpy.typing import DTypeLike
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import row_norms
 
-from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows, iter_blocks, to_dense, values_per_row
+from measureprop.core.rows import (
+    BLOCK_VALUES,
+    ContextRows,
+    Matrix,
+    Rows,
+    Subset,
+    as_context_rows,
+    iter_blocks,
+    to_dense,
+    values_per_row,
+)
 from measureprop.utils.checks import InputError, warn
 
 METRICS = ("euclidean", "cosine")
@@ -125,6 +135,25 @@ class Space:
             transform = _fit_whitening(rows, mean, is_used)
         return cls(None if sparse else mean, transform, unit_length, sparse)
 
+    @classmethod
+    def fit_by_frames(cls, rows: ContextRows, metric: str, covariance: str) -> Self:
+        """Fit one centring and scaling for all the frames of a row, on the central ones."""
+        space = cls.fit(replace(rows, context=0), metric, covariance)
+        origin, transform = (
+            None if part is None else np.tile(part, 2 * rows.context + 1)
+            for part in (space.origin, space.transform)
+        )
+        return replace(space, origin=origin, transform=transform)
+
+    def for_frames(self, width: int) -> Self | None:
+        """Return the space of one frame of a stacked row, or None if the frames' spaces differ."""
+        parts = {"origin": self.origin, "transform": self.transform}
+        given = {name: part for name, part in parts.items() if part is not None}
+        for part in given.values():
+            if part.ndim > 1 or (part.reshape(-1, width) != part[:width]).any():
+                return None
+        return replace(self, **{name: part[:width] for name, part in given.items()})
+
     def _embed_block(self, block: Matrix) -> Matrix:
         if self.sparse:
             block = sp.csr_array(block, dtype=float)
@@ -161,7 +190,15 @@ class Space:
         has_direction = np.ones(rows.shape[0], bool)
         if not self.unit_length:
             return has_direction
+        unknown = np.arange(rows.shape[0])
+        if (stacked := as_context_rows(rows)) and stacked.context:
+            # Only a row whose central frame has no direction needs to be read whole.
+            n_frames = 2 * stacked.context + 1
+            origin = None if self.origin is None else np.split(self.origin, n_frames)[n_frames // 2]
+            has_direction = replace(self, origin=origin).has_direction(replace(stacked, context=0))
+            unknown = np.flatnonzero(~has_direction)
+            rows = Subset(rows, unknown)
         for span, block in [(slice(None), rows[:])] if self.sparse else iter_blocks(rows):
             differs = block != 0 if self.origin is None else to_dense(block) != self.origin
-            has_direction[span] = differs.sum(axis=1) > 0
+            has_direction[unknown[span]] = differs.sum(axis=1) > 0
         return has_direction

@@ -20,8 +20,13 @@ SEARCH_BYTES_PER_VALUE = 12  # the points, in both precisions or with their IVF 
 SEARCH_BYTES_PER_NEIGHBOR = 70  # candidates and neighbours, and later the edges being symmetrised
 OVERHEAD_NEIGHBORS = 9  # The search's fixed memory for each row equals that of 9 more neighbours.
 WINDOW_BYTES_PER_ROW = 64  # the indices that sort a window of rows
+SHARD_LIST_BYTES = 32  # the part of SEARCH_BYTES_PER_NEIGHBOR that is in use while points are read
 # Disk space.
-INDEX_BYTES_PER_VALUE = 9  # the points and their IVF index, if that needs all dimensions
+POINT_BYTES_PER_VALUE = 4.2  # A float32. Speech repeats the frames at the ends of its utterances.
+POINT_BYTES_PER_ROW = 12  # where a row's values start, and their scale
+IVF_BYTES_PER_VALUE = 4.5  # A float32, in panels of which each cell's last is partly empty.
+IVF_BYTES_PER_ROW = 16  # a squared norm, a member and a cell
+MAX_INDEXED_FRAMES = 3  # An IVF index has at most as many dimensions as this many frames.
 LIST_BYTES_PER_NEIGHBOR = 12  # an index and a distance
 GRAPH_BYTES_PER_NODE = 16  # an offset, a position in the order and a component
 GRAPH_BYTES_PER_EDGE = 8  # a target and a weight
@@ -41,6 +46,7 @@ class Sizes(NamedTuple):
     n_columns: int
     n_classes: int
     n_labelled: int
+    frame_width: int = 0  # the values in a frame, if each row stacks several
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,6 +67,7 @@ class Demand:
 
     n_rows: int
     n_columns: int = 0
+    frame_width: int = 0  # the values in a frame, if the search reads frames in place of rows
     n_classes: int = 2
     n_neighbors: int = 0  # 0 if the graph is given, or there is none
     n_given_edges: int = 0  # both directions
@@ -92,7 +99,21 @@ class Demand:
     def search_row_bytes(self) -> int:
         """The bytes for each row of a shard while its neighbours are found and symmetrised."""
         lists = SEARCH_BYTES_PER_NEIGHBOR * (self.n_neighbors + OVERHEAD_NEIGHBORS)
+        if self.frame_width:
+            return lists + self.point_row_bytes + self.ivf_row_bytes
         return lists + SEARCH_BYTES_PER_VALUE * self.n_columns if self.n_neighbors else lists
+
+    @property
+    def point_row_bytes(self) -> int:
+        """The bytes of a row's coordinates in the approximate search."""
+        n_values = self.frame_width or self.n_columns
+        return int(POINT_BYTES_PER_VALUE * n_values) + POINT_BYTES_PER_ROW
+
+    @property
+    def ivf_row_bytes(self) -> int:
+        """The bytes of a row in the IVF index."""
+        n_values = MAX_INDEXED_FRAMES * self.frame_width or self.n_columns
+        return int(IVF_BYTES_PER_VALUE * n_values) + IVF_BYTES_PER_ROW
 
     def solver_bytes(self, n_pieces: int) -> int:
         """Return the solver's bytes over all ranks, including the halos."""
@@ -139,6 +160,15 @@ class Plan:
         return max(self.free // (8 * self.demand.n_classes + WINDOW_BYTES_PER_ROW), 1)
 
     @property
+    def search_window_rows(self) -> int:
+        """The number of rows whose coordinates the search may read at random at once."""
+        demand = self.demand
+        if not self.shard_rows:
+            return demand.n_rows
+        lists = SHARD_LIST_BYTES * (demand.n_neighbors + OVERHEAD_NEIGHBORS) * self.shard_rows
+        return (self.free - lists) // demand.point_row_bytes
+
+    @property
     def can_certify(self) -> bool:
         """Whether there is room to compute the objective and its optimality gap, in float64."""
         footprint = self.demand.footprint
@@ -172,7 +202,7 @@ class Plan:
         if not (demand.n_neighbors and self.shard_rows):
             return 0
         lists = SHARD_BYTES_PER_NEIGHBOR * demand.n_neighbors + SHARD_BYTES_PER_ROW
-        return demand.n_rows * (lists + INDEX_BYTES_PER_VALUE * demand.n_columns)
+        return demand.n_rows * (lists + demand.point_row_bytes + demand.ivf_row_bytes)
 
     @property
     def solver_disk(self) -> int:

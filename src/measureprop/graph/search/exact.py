@@ -19,8 +19,8 @@ MAX_TREE_DIMENSIONS = 8  # In more dimensions, brute force is faster than a k-d 
 MANY_QUERIES = 2048  # More queries than this justify building a k-d tree, or using larger blocks.
 EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for rounding.
 SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
-MAX_INSERTION_SIZE = 128  # For longer lists, partitioning is faster than insertion.
-STREAM_VALUES = 1 << 24  # the size of a block of rows that is embedded and searched at once
+MAX_INSERTION_SIZE = 256  # For longer lists, partitioning is faster than insertion.
+STREAM_VALUES = 1 << 22  # the size of a block of rows that is embedded and searched at once
 # Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
 # distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
 MAX_FLOAT32_RATIO = 1000

@@ -9,31 +9,34 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
 
-from measureprop.core.rows import iter_sorted_windows
 from measureprop.graph.aggregation import counting_sort
 from measureprop.graph.csr import Allocate, allocate_in_memory, read_only
-from measureprop.graph.search.exact import Neighbors, insert_sorted
-from measureprop.runtime.simd import aligned_zeros, load, multiply_add, reduce_max, store
-from measureprop.runtime.threads import Team, compiled, inlined, row_blocks
+from measureprop.graph.search.packed import (
+    N_QUERIES,
+    PANEL_WIDTH,
+    compare_with_panel,
+    insert_by_lane,
+    make_lists,
+)
+from measureprop.runtime.threads import Team, compiled, row_blocks
 
-# The dot products of N_QUERIES queries with the points of one panel just fill the SIMD registers.
-N_QUERIES = 4
-PANEL_WIDTH = 24
-TILE_TYPE = (np.float32(0),) * PANEL_WIDTH
-
-CENTRES_PER_CELL = 48  # the mean size of a cell in a quantiser
+# Each lane of the panels keeps its own nearest points: one, and one more for this many that are
+# wanted. A point is missed only if its lane has that many nearer ones.
+WANTED_PER_LAYER = 24
+LANE_ROTATION = 13  # Each cell's lanes are rotated by this much more, so that all fill evenly.
+CENTRES_PER_CELL = 64  # the mean size of a cell in a quantiser
 MAX_FLAT_CENTRES = 600  # Up to this many centres are searched by brute force.
 # To find k centres, a quantiser probes MIN_PROBES + PROBES_PER_CENTRE * k of its cells.
 MIN_PROBES = 4
 PROBES_PER_CENTRE = 0.35
 SAMPLE_PER_CELL = 16  # k-means is trained on this many points for each cell.
 KMEANS_ITERATIONS = 3
-BLOCK_ROWS = 8192  # fixed, so that the result doesn't depend on the number of threads
+BLOCK_ROWS = 4096  # fixed, so that the result doesn't depend on the number of threads
 Read = Callable[[np.ndarray], np.ndarray]  # from row numbers to their coordinates
 
 
@@ -41,112 +44,47 @@ class Panels(NamedTuple):
     """Each cell's points, as residuals from its centre, so that float32 is usually precise enough.
 
     A panel holds PANEL_WIDTH points as columns. It has a row for each coordinate, and a last row
-    with minus half their squared norms.
+    with their squared norms (zeros in float64), which is infinite for an empty slot.
     """
 
     centres: np.ndarray  # (cells, dimensions)
     starts: np.ndarray  # each cell's first panel, and the end
-    members: np.ndarray  # the point in each slot of each panel, or -1
+    members: np.ndarray  # the point in each slot, or -1; (panels, PANEL_WIDTH)
     values: np.ndarray  # (panels, dimensions + 1, PANEL_WIDTH)
 
 
-@inlined
-def _update_list(
-    scores: Any,
-    members: np.ndarray,
-    row: int,
-    half_norm: float,
-    best: Neighbors,
-    buffer: np.ndarray,
-) -> None:
-    """Update one query's list from a panel. Most panels fail the first test, and are skipped."""
-    if half_norm - reduce_max(scores) < best.distances[row, -1]:
-        store(scores, buffer, 0, 0)
-        for lane in range(PANEL_WIDTH):
-            key = half_norm - buffer[0, 0, lane]
-            if key < best.distances[row, -1] and members[lane] >= 0:
-                insert_sorted(best.indices[row], best.distances[row], members[lane], key)
-
-
 def _scan(
-    tile_type: tuple[np.floating, ...],
     panels: Panels,
     queries: np.ndarray,
     probes: tuple[np.ndarray, np.ndarray],
-    best: Neighbors,
-    scratch: tuple[np.ndarray, np.ndarray, np.ndarray],
+    lists: np.ndarray,
+    residuals: np.ndarray,
+    squares: np.ndarray,
 ) -> None:
-    """Compare N_QUERIES queries with one panel at a time. a, b, c and d hold their scores."""
-    rows, bounds = probes
-    residuals, half_norms, buffer = scratch
-    n_dimensions, values = queries.shape[1], panels.values
-    for cell in range(len(bounds) - 1):
-        for first in range(bounds[cell], bounds[cell + 1], N_QUERIES):
-            n_queries = min(N_QUERIES, bounds[cell + 1] - first)
-            for query in range(n_queries):
-                row, total = rows[first + query], np.float32(0)
-                for column in range(n_dimensions):
-                    residual = queries[row, column] - panels.centres[cell, column]
-                    residuals[query, column] = residual
-                    total += residual * residual
-                half_norms[query] = total / 2
-            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
-                a = b = c = d = load(tile_type, values, panel, n_dimensions)
-                for column in range(np.uint64(n_dimensions)):
-                    points = load(tile_type, values, panel, column)
-                    a = multiply_add(points, residuals[0, column], a)
-                    b = multiply_add(points, residuals[1, column], b)
-                    c = multiply_add(points, residuals[2, column], c)
-                    d = multiply_add(points, residuals[3, column], d)
-                members = panels.members[panel * PANEL_WIDTH :]
-                for query in range(n_queries):
-                    scores = a if query == 0 else b if query == 1 else c if query == 2 else d
-                    _update_list(
-                        scores, members, rows[first + query], half_norms[query], best, buffer
-                    )
-
-
-_scan = compiled(_scan, _nrt=False, fastmath={"reassoc", "contract"})
-
-
-@compiled
-def _scan_by_differences(
-    panels: Panels, queries: np.ndarray, probes: tuple[np.ndarray, np.ndarray], best: Neighbors
-) -> None:
-    """Like `_scan`, but in float64 and by differences, which are free of cancellation."""
-    rows, bounds = probes
-    squares = np.zeros(PANEL_WIDTH)
-    for cell in range(len(bounds) - 1):
-        for row in rows[bounds[cell] : bounds[cell + 1]]:
-            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
-                squares[:] = 0
-                for column in range(queries.shape[1]):
-                    residual = queries[row, column] - panels.centres[cell, column]
-                    for lane in range(PANEL_WIDTH):
-                        squares[lane] += (panels.values[panel, column, lane] - residual) ** 2
-                for lane in range(PANEL_WIDTH):
-                    member, key = panels.members[panel * PANEL_WIDTH + lane], squares[lane] / 2
-                    if key < best.distances[row, -1] and member >= 0:
-                        insert_sorted(best.indices[row], best.distances[row], member, key)
-
-
-def _scan_cells(
-    panels: Panels, queries: np.ndarray, probes: tuple[np.ndarray, np.ndarray], best: Neighbors
-) -> None:
-    """Update `best` from the cells that each query probes. Its keys are half squared distances.
+    """Update `lists` from the cells that each query probes, for N_QUERIES queries at a time.
 
     `probes` holds the queries' row numbers, grouped by probed cell, and the offset of each group.
     """
-    if panels.values.dtype == np.float64:
-        _scan_by_differences(panels, queries, probes, best)
-        return
-    residuals = np.zeros((N_QUERIES, queries.shape[1]), np.float32)
-    scratch = (
-        residuals,
-        np.zeros(N_QUERIES, np.float32),
-        aligned_zeros((1, 1, PANEL_WIDTH), np.float32),
-    )
-    _scan(TILE_TYPE, panels, queries, probes, best, scratch)
+    rows, bounds = probes
+    for cell in range(len(bounds) - 1):
+        centre = panels.centres[cell]
+        for first in range(bounds[cell], bounds[cell + 1], N_QUERIES):
+            n_queries = min(N_QUERIES, bounds[cell + 1] - first)
+            for query in range(n_queries):
+                own, total = queries[rows[first + query]], np.float32(0)
+                for column in range(np.uint64(len(centre))):
+                    residual = own[column] - centre[column]
+                    residuals[query, column] = residual
+                    total += residual * residual
+                residuals[query, -1] = total
+            for panel in range(panels.starts[cell], panels.starts[cell + 1]):
+                compare_with_panel(panels.values[panel], residuals, squares)
+                members = panels.members[panel]
+                for query in range(n_queries):
+                    insert_by_lane(lists[rows[first + query]], squares[query], members)
+
+
+_scan = compiled(_scan, _nrt=False, fastmath={"reassoc", "contract"})
 
 
 @dataclass(frozen=True)
@@ -155,6 +93,7 @@ class IvfIndex:
 
     panels: Panels
     quantiser: IvfIndex | None
+    cells: np.ndarray  # each point's cell
 
     def nearest(self, queries: np.ndarray, k: int, n_probes: int) -> np.ndarray:
         """Find each query's `k` nearest points in the probed cells, padded with -1."""
@@ -162,31 +101,40 @@ class IvfIndex:
         probes = np.zeros((len(queries), 1), np.int32)
         if self.quantiser is not None:
             probes = self.quantiser.nearest_centres(queries, min(n_probes, n_cells))
-        best = Neighbors.empty(len(queries), k, np.float32)
-        # Scan the nearest cell first, so that the other cells cause fewer insertions.
-        for probed in filter(np.size, (probes[:, :1], probes[:, 1:])):
-            order, bounds = counting_sort(probed.ravel(), n_cells)
-            _scan_cells(self.panels, queries, (order // probed.shape[1], bounds), best)
-        return best.indices
+        lists = make_lists(len(queries), PANEL_WIDTH * (1 + -(-(k - 1) // WANTED_PER_LAYER)))
+        order, bounds = counting_sort(probes.ravel(), n_cells)
+        residuals = np.zeros((N_QUERIES, queries.shape[1] + 1), queries.dtype)
+        squares = np.empty((N_QUERIES, PANEL_WIDTH), np.float32)
+        _scan(self.panels, queries, (order // probes.shape[1], bounds), lists, residuals, squares)
+        if k == 1:
+            return lists.min(axis=1, keepdims=True).astype(np.int32)
+        lists.sort()
+        return lists[:, :k].astype(np.int32)
 
     def nearest_centres(self, queries: np.ndarray, k: int) -> np.ndarray:
         """Search an index that serves as a quantiser, whose points are another's centres."""
         return self.nearest(queries, k, MIN_PROBES + int(PROBES_PER_CENTRE * k))
 
+    def find_cells(self, queries: np.ndarray) -> np.ndarray:
+        """Return the cell whose centre is nearest to each query."""
+        assert self.quantiser is not None
+        return self.quantiser.nearest_centres(queries, 1)[:, 0]
+
     def to_arrays(self, level: int = 0) -> dict[str, np.ndarray]:
-        own = {f"{name}{level}": array for name, array in self.panels._asdict().items()}
+        arrays = self.panels._asdict() | {"cells": self.cells}
+        own = {f"{name}{level}": array for name, array in arrays.items()}
         return own | (self.quantiser.to_arrays(level + 1) if self.quantiser else {})
 
     @classmethod
     def from_arrays(cls, arrays: dict[str, np.ndarray], level: int = 0) -> IvfIndex:
         panels = Panels(*(read_only(arrays[f"{name}{level}"]) for name in Panels._fields))
-        has_quantiser = f"values{level + 1}" in arrays
-        return cls(panels, cls.from_arrays(arrays, level + 1) if has_quantiser else None)
+        quantiser = cls.from_arrays(arrays, level + 1) if f"values{level + 1}" in arrays else None
+        return cls(panels, quantiser, arrays[f"cells{level}"])
 
 
 @dataclass(frozen=True)
 class IvfBuilder:
-    """Builds IVF indexes. Points may be on disk, so they are read in order, `window` at a time."""
+    """Builds IVF indexes. Points may be on disk, and `window` of them fit in memory."""
 
     rng: np.random.Generator
     team: Team
@@ -198,13 +146,12 @@ class IvfBuilder:
 
         return np.concatenate(self.team.map(find, row_blocks(n_points, BLOCK_ROWS)))
 
-    def _build_quantiser(self, centres: np.ndarray) -> tuple[IvfIndex, np.ndarray]:
-        """Index the centres. Returns the index, and each centre's cell in it."""
+    def _build_quantiser(self, centres: np.ndarray) -> IvfIndex:
         if len(centres) > MAX_FLAT_CENTRES:
             return self.build(centres.__getitem__, len(centres), CENTRES_PER_CELL)
         cells, median = np.zeros(len(centres), np.int32), np.median(centres, axis=0, keepdims=True)
         panels = self._pack_panels(centres.__getitem__, cells, median, allocate_in_memory)
-        return IvfIndex(panels, None), cells
+        return IvfIndex(panels, None, cells)
 
     def _fit_centres(self, read: Read, n_points: int, n_cells: int) -> np.ndarray:
         """Run k-means on a sample, and order the centres so that nearby ones are adjacent."""
@@ -213,14 +160,14 @@ class IvfBuilder:
         sample = np.vstack([read(rows[block]) for block in row_blocks(n_sampled, BLOCK_ROWS)])
         centres = sample[self.rng.choice(n_sampled, n_cells, replace=False)]
         for _ in range(KMEANS_ITERATIONS):
-            index, cells = self._build_quantiser(centres)
+            index = self._build_quantiser(centres)
             nearest = self._assign_cells(sample.__getitem__, n_sampled, index)
             used, cluster, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
             shares = (1 / sizes[cluster]).astype(sample.dtype)
             centres = sp.csr_array((shares, (cluster, np.arange(n_sampled)))) @ sample
         if index.quantiser is None:
             return centres[_order_by_bisection(centres)]
-        return centres[np.argsort(cells[used], kind="stable")]
+        return centres[np.argsort(index.cells[used], kind="stable")]
 
     def _pack_panels(
         self, read: Read, cells: np.ndarray, centres: np.ndarray, allocate: Allocate
@@ -228,33 +175,36 @@ class IvfBuilder:
         order, bounds = counting_sort(cells, len(centres))
         starts = np.append(0, np.cumsum(-(-np.diff(bounds) // PANEL_WIDTH)))
         shifts = PANEL_WIDTH * starts[:-1] - bounds[:-1]
-        members = np.full(PANEL_WIDTH * starts[-1], -1, np.int32)
-        values = allocate(
-            "values0", (int(starts[-1]), centres.shape[1] + 1, PANEL_WIDTH), centres.dtype
-        )
+        members = np.full((starts[-1], PANEL_WIDTH), -1, np.int32)
+        shape = (len(members), centres.shape[1] + 1, PANEL_WIDTH)
+        values = allocate("values0", shape, centres.dtype)
+        values[:, -1] = np.inf
 
         def write(positions: np.ndarray) -> None:
             rows = order[positions]
-            slots = positions + shifts[cells[rows]]
-            members[slots] = rows
-            residuals = read(rows) - centres[cells[rows]]
-            half_norms = np.einsum("ij,ij->i", residuals, residuals) / 2
-            panel, lane = np.divmod(slots, PANEL_WIDTH)
-            values[panel, :, lane] = np.column_stack([residuals, -half_norms])
+            own = cells[rows]
+            panel, lane = np.divmod(positions + shifts[own], PANEL_WIDTH)
+            lane = (lane + LANE_ROTATION * own) % PANEL_WIDTH
+            members[panel, lane] = rows
+            residuals = read(rows) - centres[own]
+            values[panel, :-1, lane] = residuals
+            is_narrow = values.dtype == np.float32
+            values[panel, -1, lane] = np.vecdot(residuals, residuals) if is_narrow else 0
 
-        for positions in iter_sorted_windows(order, self.window):
+        for window in row_blocks(len(cells), self.window):
+            positions = np.flatnonzero((order >= window.start) & (order < window.stop))
             blocks = row_blocks(len(positions), BLOCK_ROWS)
             self.team.map(write, [positions[block] for block in blocks])
         return Panels(*map(read_only, (centres, starts, members, values)))
 
     def build(
         self, read: Read, n_points: int, cell_size: int, allocate: Allocate = allocate_in_memory
-    ) -> tuple[IvfIndex, np.ndarray]:
-        """Index the points. Returns the index, and each point's cell."""
+    ) -> IvfIndex:
+        """Index the points, in cells of the mean size `cell_size`."""
         centres = self._fit_centres(read, n_points, -(-n_points // cell_size))
-        quantiser, _ = self._build_quantiser(centres)
+        quantiser = self._build_quantiser(centres)
         cells = self._assign_cells(read, n_points, quantiser)
-        return IvfIndex(self._pack_panels(read, cells, centres, allocate), quantiser), cells
+        return IvfIndex(self._pack_panels(read, cells, centres, allocate), quantiser, cells)
 
 
 def _order_by_bisection(points: np.ndarray) -> np.ndarray:

@@ -22,22 +22,22 @@ PAIR_COST = 30
 NEIGHBORS_PER_BUDGET = 32
 
 
-def is_exact_search_cheap(n_queries: int, rows: Rows, space: Space, budget: float) -> bool:
+def is_exact_search_cheap(n_queries: int, rows: Rows, is_sparse: bool, budget: float) -> bool:
     n_points, n_columns = rows.shape
-    if space.sparse or n_columns <= MAX_TREE_DIMENSIONS:
+    if is_sparse or n_columns <= MAX_TREE_DIMENSIONS:
         return True
     return n_queries * n_points * (n_columns + PAIR_COST) <= budget
 
 
 def should_search_exactly(
-    rows: Rows, space: Space, k: int, search: str, in_memory: bool = True
+    rows: Rows, is_sparse: bool, k: int, search: str, in_memory: bool = True
 ) -> bool:
     """Resolve the setting `search`. Sparse and tiny inputs have no approximate search."""
     n_rows = rows.shape[0]
-    if search == "exact" or space.sparse or n_rows < 10 * k + 20:
+    if search == "exact" or is_sparse or n_rows < 10 * k + 20:
         return True
     n_budgets = max(1, k // NEIGHBORS_PER_BUDGET)
-    is_cheap = is_exact_search_cheap(n_rows // n_budgets, rows, space, EXACT_BUDGET)
+    is_cheap = is_exact_search_cheap(n_rows // n_budgets, rows, is_sparse, EXACT_BUDGET)
     return search == "auto" and in_memory and is_cheap
 
 
@@ -57,7 +57,7 @@ def search_rows(
     """Find the neighbours of every row in memory, and estimate their recall."""
     n = rows.shape[0]
     k = min(k, n - 1)
-    if should_search_exactly(rows, space, k, search):
+    if should_search_exactly(rows, space.sparse, k, search):
         points = space.embed(rows)
         return exact_search(points, points, k + 1, n_threads, device).drop_self(np.arange(n)), 1.0
     approximate = ApproximateSearch(

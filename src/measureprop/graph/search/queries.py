@@ -240,7 +240,9 @@ class NodeFinder:
             return Neighbors(indices if searched is None else searched[indices], distances)
 
         search: Callable[[Matrix], Neighbors] = search_exactly
-        is_cheap = is_exact_search_cheap(X.shape[0], self.searched, space, EXACT_QUERY_BUDGET)
+        is_cheap = is_exact_search_cheap(
+            X.shape[0], self.searched, space.sparse, EXACT_QUERY_BUDGET
+        )
         if not is_cheap and not isinstance(self.geometry, ExactGeometry):
             sample = space.embed(X[sample_rows(X.shape[0], SAMPLE_ROWS)])
             truth = search_exactly(sample)

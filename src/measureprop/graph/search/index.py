@@ -1,0 +1,122 @@
+"""The index of the approximate search, which serves the indexed rows themselves and new ones.
+
+An IVF index on the leading principal components gives candidates, which are re-ranked by their true
+distances. Queries with known neighbours decide how many cells are probed, so that the recall is
+about the same on any data and at any size.
+"""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Self
+
+import numpy as np
+
+from measureprop.graph.search.coordinates import Coordinates
+from measureprop.graph.search.exact import Neighbors, compute_recall, stream_search
+from measureprop.graph.search.ivf import BLOCK_ROWS, IvfIndex
+from measureprop.graph.search.packed import make_lists, unpack
+from measureprop.graph.search.rerank import rerank
+from measureprop.runtime.storage import Entry
+from measureprop.runtime.threads import Team, row_blocks
+
+POINTS_PER_CELL = 192  # the mean size of an IVF cell
+TARGET_RECALL = 0.935  # This leaves room for the sample's error, so that the recall is above 0.9.
+PROBE_COUNTS = [3 * 2**step for step in range(8)]  # Tuning tries these, and interpolates.
+MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes recovers a smaller share of the misses.
+# The index returns k candidates, EXTRA_CANDIDATES or k / 2 more, and one for each probe up to 2k.
+EXTRA_CANDIDATES = 8
+EXTRA_LIST_LENGTH = 5  # In time order, a row's runners-up often lead to the next row's nearest.
+MAX_STRIDED_PROBES = 48  # In time order, every second row asks the index if this many probes do.
+SAMPLE_CONTEXT = 6  # In time order, a sampled row is searched with this many rows on each side.
+RERANK_BLOCK_ROWS = 512  # The points that these rows read stay in the CPU cache for both passes.
+MAX_BLOCK_CANDIDATES = 1 << 20  # bounds one thread's memory when k is large
+
+
+@dataclass(frozen=True)
+class SearchIndex:
+    """Finds the nearest of `points`. Distances are in the coordinates' own unit."""
+
+    points: Coordinates
+    axes: np.ndarray | None  # the principal components, unless all dimensions are used
+    ivf: IvfIndex
+    is_time_series: bool
+    window: int  # Random reads stay within this many consecutive rows, which fit in memory.
+
+    @classmethod
+    def from_entry(cls, entry: Entry, points: Coordinates, window: int) -> Self:
+        ivf, axes = IvfIndex.from_arrays(entry.arrays), entry.arrays.get("axes")
+        return cls(points, axes, ivf, entry.info["follows_time"], window)
+
+    def _find_candidates(
+        self, queries: Coordinates, rows: np.ndarray, k: int, n_probes: int, team: Team
+    ) -> np.ndarray:
+        width = k + max(EXTRA_CANDIDATES, k // 2) + min(n_probes, 2 * k)
+        n_probes += 8 * k // POINTS_PER_CELL  # A large k spans many cells.
+        blocks = row_blocks(len(rows), min(BLOCK_ROWS, MAX_BLOCK_CANDIDATES // width))
+        if queries is self.points:
+            cells = self.ivf.cells[rows]
+        else:
+            find_cells = lambda block: self.ivf.find_cells(queries.project(self.axes, rows[block]))  # noqa: E731
+            cells = np.concatenate(team.map(find_cells, blocks))
+        # Sorted by cell, the queries of one block probe mostly the same cells.
+        by_cell = np.argsort(cells, kind="stable")
+        candidates = np.empty((len(rows), width), np.int32)
+
+        def search_block(block: slice) -> None:
+            projected = queries.project(self.axes, rows[by_cell[block]])
+            candidates[by_cell[block]] = self.ivf.nearest(projected, width, n_probes)
+
+        team.map(search_block, blocks)
+        return candidates
+
+    def search(
+        self, queries: Coordinates, rows: np.ndarray, k: int, n_probes: int, team: Team
+    ) -> Neighbors:
+        """Find the `k` nearest points of `queries[rows]`, where `rows` ascend."""
+        asks = np.ones(len(rows), bool)
+        if self.is_time_series and queries is self.points and n_probes <= MAX_STRIDED_PROBES:
+            asks[1:] = (rows[1:] % 2 == 0) | (np.diff(rows) > 1)
+        candidates = self._find_candidates(queries, rows[asks], k, n_probes, team)
+        candidates_of = np.where(asks, np.cumsum(asks) - 1, -1)
+        lists = make_lists(len(rows), k + EXTRA_LIST_LENGTH * self.is_time_series)
+        n_stepped = k * self.is_time_series
+
+        def rerank_block(window: slice, block: slice) -> None:
+            proposals = candidates, candidates_of[block]
+            rerank(self.points, window, queries, rows[block], proposals, n_stepped, lists[block])
+
+        for window in row_blocks(self.points.shape[0], self.window):
+            team.map(partial(rerank_block, window), row_blocks(len(rows), RERANK_BLOCK_ROWS))
+        found = unpack(lists[:, :k])
+        if len(short := np.flatnonzero(found.indices[:, -1] < 0)):  # too few candidates
+            exact = stream_search(queries[rows[short]], self.points, None, k, team.size)
+            found.indices[short], found.distances[short] = exact
+        return found
+
+    def tune_probes(
+        self, queries: Coordinates, sample: np.ndarray, truth: Neighbors, team: Team
+    ) -> tuple[int, float]:
+        """Return the probes with which `queries[sample]` reach TARGET_RECALL, and their recall.
+
+        The recall is lower if more probes stopped helping. `truth` holds the exact neighbours,
+        among which an indexed row is its own nearest.
+        """
+        context = SAMPLE_CONTEXT * self.is_time_series
+        runs = sample[:, None] + np.arange(-context, context + 1)
+        rows = np.unique(np.clip(runs, 0, queries.shape[0] - 1))
+        first = int(queries is self.points)  # A row gets no credit for finding itself.
+        missed: list[float] = []
+        for n_probes in PROBE_COUNTS:
+            found = self.search(queries, rows, truth.indices.shape[1], n_probes, team)
+            distances = found.distances[np.searchsorted(rows, sample), first:]
+            missed.append(1 - compute_recall(distances, truth.distances[:, -1:]))
+            if missed[-1] <= 1 - TARGET_RECALL:
+                # The share of misses falls about as a power of the probes.
+                logs = -np.log(np.maximum(missed[-2:], 1e-3))
+                powers = np.log([n_probes / 2, n_probes])[-len(logs) :]
+                power = np.interp(-np.log(1 - TARGET_RECALL), logs, powers)
+                return min(n_probes, int(np.ceil(np.exp(power)))), 1 - missed[-1]
+            has_stalled = len(missed) > 2 and missed[-1] > (1 - MIN_GAIN) * missed[-2]
+            if has_stalled and self.axes is not None and n_probes > MAX_STRIDED_PROBES:
+                break
+        return n_probes, 1 - missed[-1]
