@@ -3,9 +3,12 @@
 import mlflow.store.tracking.sqlalchemy_store  # noqa: F401
 import skops.io  # noqa: F401
 import sqlalchemy.orm
+from sklearn import cluster, ensemble, neural_network  # noqa: F401
 from sklearn.datasets import make_moons
 
 import measureprop.app.cli
+import measureprop.app.report.overview
+import measureprop.app.report.summary
 import measureprop.app.sweep
 
 sqlalchemy.orm.configure_mappers()

@@ -30,7 +30,7 @@ def fetch(monkeypatch):
     )
     y = pd.Series(np.where(zone % 2, "-1", "1"), dtype="category", name="class")
     mock = create_autospec(fetch_openml, return_value=Bunch(data=X, target=y, details=DETAILS))
-    monkeypatch.setattr(openml, "fetch_openml", mock)
+    monkeypatch.setattr("sklearn.datasets.fetch_openml", mock)
     return mock
 
 

@@ -10,8 +10,8 @@ from hypothesis import strategies as st
 
 from measureprop import InputError, Labeller
 from measureprop.tables import Table
+from measureprop.tables.csv_writer import write_table
 from measureprop.tables.files import read_cells
-from measureprop.tables.output import write_table
 from tests.helpers import FAULTS, damaged_copies
 
 TABLES = FAULTS / "tables"

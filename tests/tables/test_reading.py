@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 
 from measureprop import InputError, Labeller
 from measureprop.tables import Table
-from measureprop.tables.output import write_table
+from measureprop.tables.csv_writer import write_table
 
 CLEAN = "id,width,höhe,kind\n007,1.5,1200.25,NA\n008,-2,0.5,\n009,3e-1,4,None\n010,4,5,café\n"
 SEMICOLONS = CLEAN.replace(",", ";").replace(".", ",")

@@ -29,7 +29,7 @@ from measureprop.app.config.out import prepare_out_folder
 from measureprop.app.config.sweep_jobs import share_composition
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
-from measureprop.app.startup import open_no_store, pause_gc, prepare_store
+from measureprop.app.startup import import_scikit_learn, open_no_store, pause_gc, prepare_store
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import show_progress
 from measureprop.utils.checks import InputError
@@ -102,6 +102,7 @@ def _run_once(config: DictConfig, launch: HydraConf) -> None:
     store = prepare_store(may_fork=cluster.size == 1) if _is_tracked(config) else open_no_store()
     with console.exit_on_user_error(), store as open_store:
         with pause_gc():
+            import_scikit_learn()
             from measureprop.app.config.schema import read_settings
             from measureprop.app.report.summary import print_summary
             from measureprop.app.run import run, run_other_rank

@@ -14,6 +14,7 @@ from contextlib import contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, cast
 
 if TYPE_CHECKING:
@@ -32,6 +33,29 @@ def pause_gc() -> Iterator[None]:
     finally:
         gc.freeze()
         gc.enable()
+
+
+def import_scikit_learn() -> None:
+    """Import scikit-learn's core without `scipy.stats`, which would take most of the time.
+
+    The core names that module but calls it only later, when SciPy imports it on demand.
+    """
+    name, stand_in = "scipy.stats", ModuleType("scipy.stats")
+
+    def remove_stand_in() -> None:
+        if sys.modules.get(name) is stand_in:
+            del sys.modules[name]
+
+    def get_real_attribute(attribute: str) -> Any:
+        remove_stand_in()
+        return getattr(import_module(name), attribute)
+
+    vars(stand_in).update(__getattr__=get_real_attribute, __file__=None)
+    sys.modules.setdefault(name, stand_in)
+    try:
+        import_module("sklearn")
+    finally:
+        remove_stand_in()
 
 
 def open_store(results_dir: Path) -> Store:

@@ -11,10 +11,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import scipy
 import scipy.sparse as sp
-from scipy.stats import binom, chi2
-from sklearn.cluster import KMeans
-from sklearn.neighbors import NearestNeighbors
+import sklearn
 
 from measureprop.core.rows import Rows
 from measureprop.utils.checks import InputError
@@ -57,7 +56,7 @@ def _p_value(first: np.ndarray, second: np.ndarray) -> float:
     counts = np.bincount(first * shape[1] + second, minlength=shape[0] * shape[1]).reshape(shape)
     expected = np.outer(counts.sum(axis=1), counts.sum(axis=0)) / len(first)
     statistic = ((counts - expected) ** 2 / expected).sum()
-    return float(chi2.sf(statistic, (shape[0] - 1) * (shape[1] - 1)))
+    return float(scipy.stats.chi2.sf(statistic, (shape[0] - 1) * (shape[1] - 1)))
 
 
 def _sample(rows: np.ndarray) -> np.ndarray:
@@ -66,7 +65,9 @@ def _sample(rows: np.ndarray) -> np.ndarray:
 
 def _find_nearby_pairs(points: np.ndarray) -> np.ndarray:
     """Pair each point with its nearest ones, in the shape (2, pairs). No pair occurs twice."""
-    search = NearestNeighbors(n_neighbors=min(N_NEARBY_LABELS, len(points) - 1)).fit(points)
+    search = sklearn.neighbors.NearestNeighbors(
+        n_neighbors=min(N_NEARBY_LABELS, len(points) - 1)
+    ).fit(points)
     graph = search.kneighbors_graph()
     pairs = np.array((graph + graph.T).nonzero())
     return pairs[:, pairs[0] < pairs[1]]
@@ -85,7 +86,7 @@ def _tells_classes_apart(text: TestedColumn, labelled: np.ndarray, classes: np.n
     if by_chance == 0:  # With one label per class no test is possible, so keep all but names.
         return not text.is_name
     n_alike = np.sum(classes[near] == classes[far])
-    return binom.sf(n_alike - 1, len(near), by_chance) < TEXT_SIGNIFICANCE
+    return scipy.stats.binom.sf(n_alike - 1, len(near), by_chance) < TEXT_SIGNIFICANCE
 
 
 @dataclass(frozen=True)
@@ -173,7 +174,7 @@ class ColumnScales:
         # A few labels may be too few to show that a column matters. The unlabelled rows can show
         # that it is correlated with the clusters that the other columns form.
         with filter_warnings("ignore"):  # KMeans warns if rows are fewer than clusters.
-            k_means = KMeans(min(N_CLUSTERS, len(sample)), n_init=1, random_state=0)
+            k_means = sklearn.cluster.KMeans(min(N_CLUSTERS, len(sample)), n_init=1, random_state=0)
             clusters = k_means.fit_predict((sample - sample.mean(axis=0)) * scales)
         # It may also matter only in interaction with other columns. Then neighbours that agree on
         # it agree on their class more often.

@@ -4,9 +4,7 @@ from typing import Any
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.compose import ColumnTransformer
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler
+import sklearn
 from sklearn.utils.extmath import row_norms
 
 from measureprop.core.rows import Matrix, Rows, sample_rows, values_per_row
@@ -44,15 +42,20 @@ def have_unit_length(rows: Rows) -> bool:
 
 def make_linear_scaler(rows: Rows, texts: list[slice]) -> Any:
     """Return the transformer to put before a linear model. `texts` are the features of text."""
-    standard = StandardScaler(with_mean=not sp.issparse(rows))
-    parts = [(f"text {number}", Normalizer(), features) for number, features in enumerate(texts)]
+    standard = sklearn.preprocessing.StandardScaler(with_mean=not sp.issparse(rows))
+    parts = [
+        (f"text {number}", sklearn.preprocessing.Normalizer(), features)
+        for number, features in enumerate(texts)
+    ]
     weights = {name: TEXT_WEIGHT for name, *_ in parts}
     if not parts:
         return standard
-    return ColumnTransformer(parts, remainder=standard, transformer_weights=weights)
+    return sklearn.compose.ColumnTransformer(parts, remainder=standard, transformer_weights=weights)
 
 
-def hide_text_from(estimator: Any, texts: list[slice]) -> Pipeline:
+def hide_text_from(estimator: Any, texts: list[slice]) -> "sklearn.pipeline.Pipeline":
     """Return a pipeline that hides the features of text, which come last, from the estimator."""
-    others = ColumnTransformer([("others", "passthrough", slice(0, texts[0].start))])
-    return make_pipeline(others, estimator)
+    others = sklearn.compose.ColumnTransformer(
+        [("others", "passthrough", slice(0, texts[0].start))]
+    )
+    return sklearn.pipeline.make_pipeline(others, estimator)

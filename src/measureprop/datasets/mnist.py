@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from sklearn.datasets import fetch_openml
+import sklearn
 
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.small import make_benchmark
@@ -52,7 +52,9 @@ def read_mnist(root: str | None) -> tuple[np.ndarray, np.ndarray]:
             raise InputError(f"{folder} holds {len(X):,} images but {len(y):,} labels.")
         return X, y.ravel().astype(int)
     try:
-        X, y = fetch_openml("mnist_784", version=1, return_X_y=True, as_frame=False, n_retries=1)
+        X, y = sklearn.datasets.fetch_openml(
+            "mnist_784", version=1, return_X_y=True, as_frame=False, n_retries=1
+        )
     except (OSError, ValueError) as error:
         raise InputError(
             f"Can't fetch MNIST from OpenML. Set {setting('dataset.root')} or MNIST_ROOT "

@@ -7,7 +7,7 @@ from http.client import HTTPException
 from typing import Any
 
 import pandas as pd
-from sklearn.datasets import fetch_openml
+import sklearn
 
 from measureprop.core.dataset import Dataset
 from measureprop.datasets.small import encode_benchmark, make_benchmark
@@ -31,7 +31,7 @@ class OpenML(Source):
             key = setting("dataset.id")
             raise InputError(f"Set {key} to a data set's number or name, such as 31 or credit-g.")
         fetch = partial(
-            fetch_openml,
+            sklearn.datasets.fetch_openml,
             **{"data_id" if isinstance(self.id, int) else "name": self.id},
             version=self.version or "active",
             target_column=self.target or "default-target",

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from sklearn.datasets import load_breast_cancer, load_digits, make_moons
+import sklearn
 
 from measureprop.core.dataset import Dataset, split_by_label
 from measureprop.core.rows import Matrix
@@ -18,7 +18,7 @@ class Digits(Source):
     """The source of `dataset=digits`."""
 
     def load(self, context: Context) -> Dataset:
-        X, y = load_digits(return_X_y=True)
+        X, y = sklearn.datasets.load_digits(return_X_y=True)
         return make_benchmark(X, y, "UCI handwritten digits")
 
 
@@ -27,7 +27,7 @@ class BreastCancer(Source):
     """The source of `dataset=breast_cancer`."""
 
     def load(self, context: Context) -> Dataset:
-        X, y = load_breast_cancer(return_X_y=True)
+        X, y = sklearn.datasets.load_breast_cancer(return_X_y=True)
         return make_benchmark(X, y, "Wisconsin breast cancer")
 
 
@@ -43,7 +43,7 @@ class Moons(Source):
         check_number("noise", self.noise, at_least=0)
 
     def load(self, context: Context) -> Dataset:
-        X, y = make_moons(self.n_samples, noise=self.noise, random_state=0)
+        X, y = sklearn.datasets.make_moons(self.n_samples, noise=self.noise, random_state=0)
         return make_benchmark(X, y, "Two moons (generated)")
 
 

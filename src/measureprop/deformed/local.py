@@ -6,7 +6,7 @@ Gaussian of one width can follow the graph.
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.cluster import KMeans
+import sklearn
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils.extmath import row_norms, safe_sparse_dot
 
@@ -41,7 +41,9 @@ def find_cluster_centres(points: Matrix, count: int) -> np.ndarray:
     points /= unit
     points = points.astype(np.float32)  # This is twice as fast, and `unit` keeps it in range.
     start = to_dense(points[_take_evenly(np.arange(len(sample)), count)])
-    clusters = KMeans(len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False)
+    clusters = sklearn.cluster.KMeans(
+        len(start), init=start, n_init=1, max_iter=LLOYD_STEPS, tol=0, copy_x=False
+    )
     with filter_warnings("ignore", ConvergenceWarning):
         return clusters.fit(points).cluster_centers_.astype(float) * unit
 

@@ -8,8 +8,7 @@ machines.
 from typing import NamedTuple
 
 import numpy as np
-from sklearn.linear_model import Ridge
-from sklearn.svm import SVC, LinearSVC
+import sklearn
 from sklearn.utils.extmath import row_norms
 
 MAX_DUAL_ROWS = 8000  # With more labels, their Gram matrix costs more than a primal solver.
@@ -46,7 +45,7 @@ def fit_gram(
         coefficients = np.linalg.solve(system, targets - intercepts)
     else:
         for column in _find_two_class_columns(targets):
-            svm = SVC(C=loss.C, kernel="precomputed", tol=1e-5, max_iter=10_000_000)
+            svm = sklearn.svm.SVC(C=loss.C, kernel="precomputed", tol=1e-5, max_iter=10_000_000)
             svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
             coefficients[svm.support_, column] = svm.dual_coef_[0]
             intercepts[column] = svm.intercept_[0]
@@ -69,11 +68,13 @@ def fit_features(
     slopes = np.zeros((features.shape[1], targets.shape[1]))
     intercepts = np.average(targets, axis=0, weights=weights)
     if loss.name == "squared":
-        ridge = Ridge(loss.ridge).fit(centred, targets, sample_weight=weights)
+        ridge = sklearn.linear_model.Ridge(loss.ridge).fit(centred, targets, sample_weight=weights)
         slopes[:] = ridge.coef_.reshape(targets.shape[1], -1).T
     else:
         for column in _find_two_class_columns(targets):
-            svm = LinearSVC(C=loss.C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0)
+            svm = sklearn.svm.LinearSVC(
+                C=loss.C, loss="hinge", tol=0.1, max_iter=100_000, random_state=0
+            )
             svm.fit(centred, targets[:, column] > 0, sample_weight=weights)
             slopes[:, column] = svm.coef_[0]
             intercepts[column] = svm.intercept_[0]

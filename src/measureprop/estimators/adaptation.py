@@ -11,7 +11,7 @@ from typing import Self, TypeGuard
 
 import numpy as np
 import pandas as pd
-from sklearn.preprocessing import StandardScaler
+import sklearn
 
 from measureprop.core.rows import ContextRows, Rows, find_utterances, sample_evenly
 
@@ -55,7 +55,7 @@ class SpeakerAdaptation:
     def fit(cls, X: ContextRows, probabilities: np.ndarray) -> Self:
         """Estimate the Gaussians from each row's probabilities of the classes."""
         rows = sample_evenly(X.shape[0], MAX_FITTED_FRAMES)
-        scaler = StandardScaler()
+        scaler = sklearn.preprocessing.StandardScaler()
         frames = scaler.fit_transform(X.frames[X.centres[rows]].astype(float))
         # A pseudo-count of one frame with mean 0 and variance 1 keeps an empty class finite.
         counts = probabilities[rows].sum(axis=0, dtype=float)[:, None] + 1

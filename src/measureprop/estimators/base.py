@@ -9,9 +9,9 @@ from typing import Any, ClassVar, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin
-from sklearn.metrics import accuracy_score
 from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, has_fit_parameter, validate_data
@@ -232,7 +232,9 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         if not len(labels):
             raise InputError("There are no labelled rows to score.")
         weights = None if sample_weight is None else np.asarray(sample_weight)[labelled]
-        return float(accuracy_score(labels, predicted[labelled], sample_weight=weights))
+        return float(
+            sklearn.metrics.accuracy_score(labels, predicted[labelled], sample_weight=weights)
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,12 +4,8 @@ from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from numpy.typing import ArrayLike
-from sklearn.ensemble import RandomForestClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.neighbors import KNeighborsClassifier
-from sklearn.pipeline import make_pipeline
-from sklearn.semi_supervised import SelfTrainingClassifier
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, make_linear_scaler
 from measureprop.core.rows import Matrix, MatrixLike, Subset
@@ -92,17 +88,21 @@ class Logistic(_Baseline):
         check_flag("standardize", self.standardize)
         check_number("max_iter", self.max_iter, at_least=1, whole=True)
 
-    def _fit_linear(self, linear: LogisticRegression, X: Matrix, codes: np.ndarray) -> Any:
+    def _fit_linear(
+        self, linear: "sklearn.linear_model.LogisticRegression", X: Matrix, codes: np.ndarray
+    ) -> Any:
         return linear.fit(X, codes)
 
     def _fit_classifier(self, X: Matrix, codes: np.ndarray) -> Any:
-        linear = LogisticRegression(max_iter=self.max_iter)
+        linear = sklearn.linear_model.LogisticRegression(max_iter=self.max_iter)
         # scikit-learn 1.10 has deprecated C in favour of its inverse, alpha.
         linear.set_params(**{"alpha": 1 / self.C} if hasattr(linear, "alpha") else {"C": self.C})
         if not self.standardize:
             return self._fit_linear(linear, X, codes)
         scaler = make_linear_scaler(X, [slice(0, X.shape[1])] if _is_text(X) else [])
-        return make_pipeline(scaler, self._fit_linear(linear, scaler.fit_transform(X), codes))
+        return sklearn.pipeline.make_pipeline(
+            scaler, self._fit_linear(linear, scaler.fit_transform(X), codes)
+        )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -137,10 +137,14 @@ class PseudoLabel(Logistic):
         check_number("threshold", self.threshold, at_least=0, at_most=1)
         check_number("n_rounds", self.n_rounds, at_least=1, whole=True)
 
-    def _fit_linear(self, linear: LogisticRegression, X: Matrix, codes: np.ndarray) -> Any:
+    def _fit_linear(
+        self, linear: "sklearn.linear_model.LogisticRegression", X: Matrix, codes: np.ndarray
+    ) -> Any:
         if (codes >= 0).all() or self.threshold == 1:  # No row can get a pseudo-label.
             return linear.fit(X[codes >= 0], codes[codes >= 0])
-        trainer = SelfTrainingClassifier(linear, threshold=self.threshold, max_iter=self.n_rounds)
+        trainer = sklearn.semi_supervised.SelfTrainingClassifier(
+            linear, threshold=self.threshold, max_iter=self.n_rounds
+        )
         return trainer.fit(X, codes).estimator_
 
 
@@ -185,7 +189,7 @@ class Forest(_Baseline):
         )
 
     def _fit_classifier(self, X: Matrix, codes: np.ndarray) -> Any:
-        forest = RandomForestClassifier(
+        forest = sklearn.ensemble.RandomForestClassifier(
             self.n_estimators,
             max_features=self.max_features,
             min_samples_leaf=self.min_samples_leaf,
@@ -231,9 +235,9 @@ class NearestNeighbor(_Baseline):
     def _fit_classifier(self, X: Matrix, codes: np.ndarray) -> Any:
         graph, is_text = self.resolve_graph_settings(), _is_text(X)
         metric = "cosine" if is_text else graph.metric
-        vote = KNeighborsClassifier(
+        vote = sklearn.neighbors.KNeighborsClassifier(
             min(self.k, len(codes)), weights="distance", algorithm="brute", metric=metric
         )
         if is_text or graph.covariance == "none":
             return vote.fit(X, codes)
-        return make_pipeline(make_linear_scaler(X, []), vote).fit(X, codes)
+        return sklearn.pipeline.make_pipeline(make_linear_scaler(X, []), vote).fit(X, codes)

@@ -5,10 +5,9 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn import semi_supervised
-from sklearn.preprocessing import normalize, scale
 from sklearn.utils import check_random_state
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length
@@ -105,7 +104,7 @@ class LabelSpreading(_GraphBaseline):
     def _classify_nodes(
         self, X: Rows, codes: np.ndarray, weights: sp.csr_array, n_threads: int
     ) -> np.ndarray:
-        spreading = semi_supervised.LabelSpreading(
+        spreading = sklearn.semi_supervised.LabelSpreading(
             lambda *_: weights, alpha=self.alpha, max_iter=self.max_iter, tol=self.tol
         )
         return spreading.fit(np.zeros((len(codes), 1)), codes).label_distributions_
@@ -114,8 +113,12 @@ class LabelSpreading(_GraphBaseline):
 def _scale_features(X: Matrix) -> Matrix:
     """Let word counts sum to 1 in each row, keep embeddings, and standardise other features."""
     if are_counts(X):
-        return sp.csr_array(normalize(X, "l1"))
-    return X if have_unit_length(X) else scale(X.astype(float), with_mean=not sp.issparse(X))
+        return sp.csr_array(sklearn.preprocessing.normalize(X, "l1"))
+    return (
+        X
+        if have_unit_length(X)
+        else sklearn.preprocessing.scale(X.astype(float), with_mean=not sp.issparse(X))
+    )
 
 
 @dataclass(kw_only=True, eq=False, repr=False)

@@ -4,10 +4,9 @@ from dataclasses import dataclass
 from typing import Self
 
 import numpy as np
+import sklearn
 from numpy.typing import ArrayLike
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.neural_network import MLPClassifier
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import Matrix, MatrixLike
 from measureprop.estimators.base import PartlyLabelledClassifier
@@ -27,7 +26,7 @@ def estimate_training_bytes(n_labelled: int, n_columns: int) -> int:
     return 24 * n_labelled * n_columns
 
 
-def _train(network: MLPClassifier, X: Matrix, y: np.ndarray) -> None:
+def _train(network: "sklearn.neural_network.MLPClassifier", X: Matrix, y: np.ndarray) -> None:
     with (
         filter_warnings("ignore", ConvergenceWarning),  # Stopping early regularises the network.
         allowing_many_classes(),
@@ -41,7 +40,9 @@ def _train(network: MLPClassifier, X: Matrix, y: np.ndarray) -> None:
             raise
 
 
-def _convert(network: MLPClassifier, scaler: StandardScaler) -> Network:
+def _convert(
+    network: "sklearn.neural_network.MLPClassifier", scaler: "sklearn.preprocessing.StandardScaler"
+) -> Network:
     """Fold the scaling into the first layer, so that sparse rows can stay sparse."""
     hidden, output = (layer.astype(float) for layer in network.coefs_)
     hidden_bias, output_bias = (bias.astype(float) for bias in network.intercepts_)
@@ -108,7 +109,7 @@ class SupervisedMLP(PartlyLabelledClassifier):
         training = rows[np.flatnonzero(self.labelled_)].astype(float)
         scaler = fit_scaler(training, self.standardize)
         n_batches = -(-training.shape[0] // BATCH_SIZE)
-        network = MLPClassifier(
+        network = sklearn.neural_network.MLPClassifier(
             (self.hidden_units,),
             alpha=self.l2,
             batch_size=min(BATCH_SIZE, training.shape[0]),

@@ -10,9 +10,9 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import DTypeLike
 from scipy.special import softmax
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.rows import Matrix, Rows, iter_blocks, sample_evenly, to_dense
 from measureprop.estimators.predictors import LazyPredictor
@@ -27,9 +27,9 @@ POOL_SIZE = 1 << 20
 Layer = tuple[np.ndarray, np.ndarray]  # weights of shape (n_inputs, n_outputs), and biases
 
 
-def fit_scaler(X: Matrix, standardize: bool) -> StandardScaler:
+def fit_scaler(X: Matrix, standardize: bool) -> "sklearn.preprocessing.StandardScaler":
     """Fit a scale for each column or, unless `standardize`, one scale for all columns."""
-    scaler = StandardScaler(with_mean=not sp.issparse(X)).fit(X)
+    scaler = sklearn.preprocessing.StandardScaler(with_mean=not sp.issparse(X)).fit(X)
     if not standardize:
         scaler.scale_[:] = np.sqrt(scaler.var_.mean()) or 1.0
     return scaler

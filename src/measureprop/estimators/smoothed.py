@@ -6,12 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import ArrayLike
-from sklearn.decomposition import TruncatedSVD
-from sklearn.feature_extraction.text import TfidfTransformer
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import Normalizer, StandardScaler, normalize
 
 from measureprop.core.feature_kinds import are_counts, have_unit_length, sample_of
 from measureprop.core.posterior import TablePosterior
@@ -44,7 +40,7 @@ def smooth_over_graph(
     for _ in range(n_steps):
         mixed = step @ mixed
         mixed += own
-    return normalize(mixed)
+    return sklearn.preprocessing.normalize(mixed)
 
 
 def average_neighbors(weights: sp.csr_array, features: np.ndarray) -> np.ndarray:
@@ -54,7 +50,9 @@ def average_neighbors(weights: sp.csr_array, features: np.ndarray) -> np.ndarray
     return sp.csr_array(averaging, dtype=features.dtype) @ features
 
 
-def _drop_neighbor_columns(linear: LogisticRegression) -> LogisticRegression:
+def _drop_neighbor_columns(
+    linear: "sklearn.linear_model.LogisticRegression",
+) -> "sklearn.linear_model.LogisticRegression":
     """Drop the coefficients of the neighbours' features, which are zero for a new row."""
     own = copy(linear)
     own.n_features_in_ //= 2
@@ -130,10 +128,10 @@ class SmoothedFeatures(GraphClassifier):
     def _fit_scaler(self, X: Rows) -> Any:
         sample = sample_of(X)
         if are_counts(X):
-            return TfidfTransformer().fit(sample)
+            return sklearn.feature_extraction.text.TfidfTransformer().fit(sample)
         if have_unit_length(X):
-            return Normalizer().fit(sample)
-        scaler = StandardScaler(with_mean=not sp.issparse(sample)).fit(sample)
+            return sklearn.preprocessing.Normalizer().fit(sample)
+        scaler = sklearn.preprocessing.StandardScaler(with_mean=not sp.issparse(sample)).fit(sample)
         if self.column_scales is not None:
             scales = np.asarray(self.column_scales, float)
             if scales.shape != scaler.scale_.shape:
@@ -142,14 +140,20 @@ class SmoothedFeatures(GraphClassifier):
             scaler.scale_ = np.where(np.isnan(scales), scaler.scale_, given)
         return scaler
 
-    def _fit_encoder(self, X: Rows) -> Pipeline:
+    def _fit_encoder(self, X: Rows) -> "sklearn.pipeline.Pipeline":
         """Fit the steps that scale, reduce and normalise the rows before they are smoothed."""
         steps = [self._fit_scaler(X)]
         sample = steps[0].transform(sample_of(X))
         if min(sample.shape) > N_COMPONENTS and X.shape[0] * X.shape[1] > MAX_VALUES:
-            steps.append(TruncatedSVD(N_COMPONENTS, n_iter=2, random_state=0).fit(sample))
+            steps.append(
+                sklearn.decomposition.TruncatedSVD(N_COMPONENTS, n_iter=2, random_state=0).fit(
+                    sample
+                )
+            )
             sample = steps[-1].transform(sample[:1])
-        return make_pipeline(*steps, Normalizer().fit(sample))
+        return sklearn.pipeline.make_pipeline(
+            *steps, sklearn.preprocessing.Normalizer().fit(sample)
+        )
 
     def fit(
         self,
@@ -178,13 +182,15 @@ class SmoothedFeatures(GraphClassifier):
             given = np.flatnonzero(self.labelled_)
             shares = np.ones(len(given)) if weights is None else weights[given]
             # Scaling the sample weights acts like `C`, which scikit-learn 1.10 has deprecated.
-            linear = LogisticRegression(max_iter=MAX_ITERATIONS).fit(
+            linear = sklearn.linear_model.LogisticRegression(max_iter=MAX_ITERATIONS).fit(
                 features[copies.of_row[given]].astype(float),
                 find_likeliest_classes(labels)[given],
                 sample_weight=self.C * shares / shares.mean(),
             )
             for_new_rows = _drop_neighbor_columns(linear) if self.concatenate else linear
-            self.classifier_ = Pipeline([*encoder.steps, ("logistic", for_new_rows)])
+            self.classifier_ = sklearn.pipeline.Pipeline(
+                [*encoder.steps, ("logistic", for_new_rows)]
+            )
             of_nodes = ThirdPartyClassifier(linear, linear.classes_, len(self.classes_), True)
             if self.class_proportions_ is not None:
                 of_nodes = of_nodes.with_proportions(features, self.class_proportions_)

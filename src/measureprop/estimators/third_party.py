@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from scipy.special import softmax
-from sklearn.pipeline import Pipeline
 
 from measureprop.core.posterior import Posterior, PosteriorView, TablePosterior
 from measureprop.core.proportions import SAMPLE_ROWS, fit_offsets
@@ -51,7 +51,11 @@ def is_from_scikit_learn(estimator: Any) -> bool:
 
 def get_final_step(estimator: Any) -> Any:
     """Return the last step of a pipeline, or the estimator itself if it is no pipeline."""
-    return get_final_step(estimator[-1]) if isinstance(estimator, Pipeline) else estimator
+    return (
+        get_final_step(estimator[-1])
+        if isinstance(estimator, sklearn.pipeline.Pipeline)
+        else estimator
+    )
 
 
 def advise_supervised() -> str:

@@ -3,8 +3,8 @@
 from collections.abc import Iterable, Iterator
 
 import numpy as np
+import scipy
 from numpy.typing import ArrayLike
-from scipy.ndimage import correlate1d
 
 from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import InputError, check_number
@@ -62,7 +62,9 @@ def append_deltas(frames: np.ndarray, order: int) -> np.ndarray:
     """Append `order` orders of deltas, each a regression over five frames."""
     parts = [frames]
     for _ in range(order):
-        parts.append(correlate1d(parts[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest"))
+        parts.append(
+            scipy.ndimage.correlate1d(parts[-1], np.arange(-2, 3) / 10, axis=0, mode="nearest")
+        )
     return np.hstack(parts)
 
 

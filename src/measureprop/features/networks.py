@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any, ClassVar
 
 import numpy as np
-from scipy.fft import rfft
+import scipy
 
 from measureprop.features.framing import window_and_step
 from measureprop.features.pretrained import explain_load_errors, find_config, resolve_revision
@@ -180,7 +180,7 @@ class PretrainedFeatures(FrameFeatures):
         taper = np.hanning(window + 1)[:-1].astype(np.float32)
         mels = np.empty((len(frames), filters.shape[1]), np.float32)
         for block in row_blocks(len(frames), MEL_BLOCK_FRAMES):
-            power = np.abs(rfft(frames[block] * taper)) ** 2
+            power = np.abs(scipy.fft.rfft(frames[block] * taper)) ** 2
             mels[block] = np.log10(np.maximum(power @ filters, 1e-10))
         return mels.clip(min=mels.max() - MEL_RANGE, out=mels) / 4 + 1
 

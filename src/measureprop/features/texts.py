@@ -9,8 +9,7 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 import scipy.sparse as sp
-from sklearn.feature_extraction.text import CountVectorizer
-from sklearn.preprocessing import normalize
+import sklearn
 from sklearn.utils.extmath import randomized_svd
 
 from measureprop.features.loading import Context
@@ -56,8 +55,10 @@ def _split_into_terms(word: str) -> list[str]:
 
 def _count_terms(texts: np.ndarray, terms: list[str] | None) -> tuple[sp.csr_array, np.ndarray]:
     """Count the terms in each text. Each distinct word is split into n-grams only once."""
-    by_word = CountVectorizer(analyzer=_tokenise, dtype=np.float32)
-    by_term = CountVectorizer(analyzer=_split_into_terms, dtype=np.float32, vocabulary=terms)
+    by_word = sklearn.feature_extraction.text.CountVectorizer(analyzer=_tokenise, dtype=np.float32)
+    by_term = sklearn.feature_extraction.text.CountVectorizer(
+        analyzer=_split_into_terms, dtype=np.float32, vocabulary=terms
+    )
     words = by_word.fit_transform([*texts, "a"])[:-1]  # "a" avoids an empty vocabulary.
     counts = words @ by_term.fit_transform(by_word.get_feature_names_out())
     return sp.csr_array(counts), by_term.get_feature_names_out()
@@ -65,7 +66,7 @@ def _count_terms(texts: np.ndarray, terms: list[str] | None) -> tuple[sp.csr_arr
 
 def _apply_weights(counts: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
     counts.data = (1 + np.log(counts.data)) * weights[counts.indices]
-    return normalize(counts)
+    return sklearn.preprocessing.normalize(counts)
 
 
 @dataclass(frozen=True)
@@ -98,7 +99,7 @@ class Tfidf:
         for block in row_blocks(len(texts), TFIDF_BLOCK_TEXTS):
             counts, _ = _count_terms(texts[block], self.terms)
             rows.append(_apply_weights(counts, self.weights) @ components)
-        return normalize(np.vstack(rows))
+        return sklearn.preprocessing.normalize(np.vstack(rows))
 
 
 def _split_to_fit(network: Any, text: str) -> list[str]:
@@ -150,7 +151,7 @@ class SentenceEncoder:
         embedded = network.encode([piece for own in pieces for piece in own], **options)
         counts = np.array([len(own) for own in pieces])
         rows = np.add.reduceat(embedded, np.cumsum(counts) - counts)
-        return np.where(counts[:, None] > 1, normalize(rows), rows)
+        return np.where(counts[:, None] > 1, sklearn.preprocessing.normalize(rows), rows)
 
     @annotate_gpu_memory_errors()
     def encode(self, texts: np.ndarray, context: Context) -> np.ndarray:

@@ -6,7 +6,7 @@ from typing import Any, Self
 
 import numpy as np
 import scipy.sparse as sp
-from sklearn.neighbors import NearestNeighbors
+import sklearn
 
 from measureprop.core.rows import Matrix, MatrixLike, Rows, sample_rows
 from measureprop.graph.copies import Copies
@@ -75,7 +75,7 @@ def radius_graph(
     check_number("n_neighbors", n_neighbors, at_least=1, whole=True)
     points = check_points(X)
     points, n_rows = Space.fit(points).embed(points), points.shape[0]
-    search = NearestNeighbors(n_jobs=n_jobs or -1).fit(points)
+    search = sklearn.neighbors.NearestNeighbors(n_jobs=n_jobs or -1).fit(points)
     sample = points[sample_rows(n_rows, N_SAMPLED)]
     if radius is None:  # Each sampled row also finds itself.
         farthest = search.kneighbors(sample, min(n_neighbors + 1, n_rows))[0][:, -1]

@@ -5,8 +5,8 @@ from typing import Self
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import DTypeLike
-from sklearn.preprocessing import StandardScaler
 from sklearn.utils.extmath import row_norms
 
 from measureprop.core.rows import (
@@ -125,7 +125,7 @@ class Space:
             total = sum((to_dense(block) - first_row).sum(axis=0) for _, block in blocks)
             origin = _choose_origin(first_row + total / rows.shape[0], rows)
             return cls(origin, mask, unit_length, sparse)
-        scaler = StandardScaler(with_std=covariance == "diagonal")
+        scaler = sklearn.preprocessing.StandardScaler(with_std=covariance == "diagonal")
         for _, block in iter_blocks(rows):
             scaler.partial_fit(to_dense(block) - first_row)  # a constant column becomes exactly 0
         mean = first_row + scaler.mean_

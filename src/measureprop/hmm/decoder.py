@@ -6,8 +6,7 @@ from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d
-from scipy.optimize import minimize
+import scipy
 
 from measureprop.core import calibration
 from measureprop.core.posterior import Posterior, PosteriorView
@@ -288,7 +287,7 @@ def _fit_state_weights(
     With few labels, a few gross errors would dominate a log loss, and the confidences would be far
     too low. Held-out frames may be isolated, so they are decoded with the frames around them.
     """
-    is_near = maximum_filter1d(held_out >= 0, 2 * MIN_RUN_FRAMES + 1)
+    is_near = scipy.ndimage.maximum_filter1d(held_out >= 0, 2 * MIN_RUN_FRAMES + 1)
     runs = [run for run in _choose_runs(follows, is_near, 1) if (held_out[run] >= 0).any()]
     if not runs:
         return STATE_WEIGHTS
@@ -304,7 +303,9 @@ def _fit_state_weights(
         logs = calibration.combine_features(features, weights)
         return np.mean((np.exp(logs[np.arange(len(rows)), path]) - is_right) ** 2)
 
-    return minimize(measure_brier_score, STATE_WEIGHTS, bounds=STATE_WEIGHT_BOUNDS, tol=1e-5).x
+    return scipy.optimize.minimize(
+        measure_brier_score, STATE_WEIGHTS, bounds=STATE_WEIGHT_BOUNDS, tol=1e-5
+    ).x
 
 
 def fit_decoder(

@@ -6,10 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import scipy.sparse as sp
 import sklearn
-from sklearn.ensemble import RandomForestClassifier
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import make_pipeline
 
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
@@ -54,13 +51,13 @@ def _choose_model(dataset: Dataset, n_labels: int, n_classes: int, seed: int) ->
     is_small = n_values <= MAX_FOREST_VALUES and n_values * n_classes <= MAX_FOREST_WORK
     if is_small and not dataset.is_mainly_text:
         per_tree = min(n_labels, MAX_ROWS_PER_TREE)
-        forest = RandomForestClassifier(max_samples=per_tree, random_state=seed)
+        forest = sklearn.ensemble.RandomForestClassifier(max_samples=per_tree, random_state=seed)
         if texts:  # The many features of a name would crowd out the other columns.
             forest = hide_text_from(forest, texts)
         return "a random forest", forest
     scaler = make_linear_scaler(dataset.rows, texts)
-    return "logistic regression", make_pipeline(
-        scaler, LogisticRegression(max_iter=MAX_LOGISTIC_ITERATIONS)
+    return "logistic regression", sklearn.pipeline.make_pipeline(
+        scaler, sklearn.linear_model.LogisticRegression(max_iter=MAX_LOGISTIC_ITERATIONS)
     )
 
 

@@ -1,10 +1,10 @@
 from .best_of import BestOf as BestOf
 from .blend import Blend as Blend
 from .calibration import Calibrated as Calibrated
-from .folds import LabelledKFold as LabelledKFold
-from .folds import labelled_scorer as labelled_scorer
 from .held_out import HeldOut as HeldOut
 from .on_arrays import Method as Method
 from .on_arrays import out_of_fold as out_of_fold
+from .splitter import LabelledKFold as LabelledKFold
+from .splitter import labelled_scorer as labelled_scorer
 from .suggestions import suggest_labels as suggest_labels
 from .suspects import suspect_labels as suspect_labels

@@ -4,11 +4,8 @@ from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+import sklearn
 from sklearn.base import clone
-from sklearn.ensemble import RandomForestClassifier, VotingClassifier
-from sklearn.linear_model import LogisticRegression
-from sklearn.pipeline import Pipeline, make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
 from measureprop.core.rows import Rows
@@ -30,8 +27,11 @@ from measureprop.utils.checks import InputError
 
 def default_candidates() -> dict[str, Any]:
     """Return what `BestOf` tries by default. Those that share a graph are adjacent, to reuse it."""
-    forest = RandomForestClassifier()
-    logistic = make_pipeline(StandardScaler(), LogisticRegression(max_iter=200))
+    forest = sklearn.ensemble.RandomForestClassifier()
+    logistic = sklearn.pipeline.make_pipeline(
+        sklearn.preprocessing.StandardScaler(),
+        sklearn.linear_model.LogisticRegression(max_iter=200),
+    )
     return {
         "mp": MeasurePropagation(),
         "sq_loss": SquaredLossPropagation(),
@@ -45,7 +45,7 @@ def default_candidates() -> dict[str, Any]:
         "concatenated": SmoothedFeatures(concatenate=True),
         "forest": forest,
         "logistic": logistic,
-        "forest_logistic": VotingClassifier(
+        "forest_logistic": sklearn.ensemble.VotingClassifier(
             [("forest", forest), ("logistic", logistic)], voting="soft"
         ),
     }
@@ -59,13 +59,19 @@ def _find_unset(estimator: Estimator, parameter: str) -> list[str]:
 
 def _adapt_to_text(estimator: Any, rows: Rows, texts: list[slice]) -> Any:
     """Keep a pipeline from standardising text, and a forest from losing other columns among it."""
-    if isinstance(estimator, Pipeline):
+    if isinstance(estimator, sklearn.pipeline.Pipeline):
         name, first = estimator.steps[0]
-        if type(first) is StandardScaler and first.with_mean and first.with_std:
+        if (
+            type(first) is sklearn.preprocessing.StandardScaler
+            and first.with_mean
+            and first.with_std
+        ):
             estimator.steps[0] = (name, make_linear_scaler(rows, texts))
-    elif isinstance(estimator, RandomForestClassifier) and texts and texts[0].start:
+    elif (
+        isinstance(estimator, sklearn.ensemble.RandomForestClassifier) and texts and texts[0].start
+    ):
         return hide_text_from(estimator, texts)
-    elif isinstance(estimator, VotingClassifier):
+    elif isinstance(estimator, sklearn.ensemble.VotingClassifier):
         voters = estimator.estimators
         estimator.estimators = [(name, _adapt_to_text(one, rows, texts)) for name, one in voters]
     elif isinstance(estimator, MeasurePropagation):

@@ -5,7 +5,7 @@
 
 from typing import Any
 
-from sklearn.ensemble import RandomForestClassifier
+import sklearn
 
 from measureprop.estimators.third_party import list_estimators
 from measureprop.graph.settings import AUTO
@@ -16,8 +16,14 @@ MIN_TREE_ROWS = 500  # However wide the rows are, a tree may learn from this man
 BYTES_PER_TREE_NODE = 64  # Each class adds 8.
 
 
-def _find_forests(estimator: Any, max_samples: str | None) -> list[RandomForestClassifier]:
-    forests = [p for p in list_estimators(estimator) if isinstance(p, RandomForestClassifier)]
+def _find_forests(
+    estimator: Any, max_samples: str | None
+) -> "list[sklearn.ensemble.RandomForestClassifier]":
+    forests = [
+        p
+        for p in list_estimators(estimator)
+        if isinstance(p, sklearn.ensemble.RandomForestClassifier)
+    ]
     return [forest for forest in forests if forest.bootstrap and forest.max_samples == max_samples]
 
 

@@ -3,11 +3,10 @@
 from typing import Any
 
 import numpy as np
+import sklearn
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.cluster import KMeans
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.pipeline import Pipeline
 from sklearn.utils import check_random_state
 from sklearn.utils.validation import check_is_fitted
 
@@ -39,7 +38,9 @@ def _compute_margins(posterior: Posterior, rows: np.ndarray) -> np.ndarray:
 def _pick_representatives(points: Matrix, count: int, rng: np.random.RandomState) -> np.ndarray:
     """Return the sorted indices of `count` points, each the nearest to its cluster's centre."""
     with filter_warnings("ignore", ConvergenceWarning):  # Duplicates leave clusters empty.
-        clusters = KMeans(count, n_init=1, max_iter=20, random_state=rng).fit(points)
+        clusters = sklearn.cluster.KMeans(count, n_init=1, max_iter=20, random_state=rng).fit(
+            points
+        )
     blocks = row_blocks(points.shape[0], 4096)
     distance = np.concatenate([clusters.transform(points[block]).min(axis=1) for block in blocks])
     by_distance = np.argsort(distance, kind="stable")
@@ -128,7 +129,7 @@ def suggest_labels(
     array([-1, -1, -1])
     """
     check_number("n_suggestions", n_suggestions, at_least=1, whole=True)
-    while isinstance(model, Pipeline):
+    while isinstance(model, sklearn.pipeline.Pipeline):
         X, model = model[:-1].transform(X) if len(model) > 1 else X, model[-1]
     posterior = _predict_posterior(model, X)
     if not posterior.has_probabilities:

@@ -7,8 +7,8 @@ from functools import partial
 from typing import Any, Self
 
 import numpy as np
+import sklearn
 from sklearn.base import clone
-from sklearn.model_selection import ParameterGrid
 
 from measureprop.core.dataset import DEV
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
@@ -102,14 +102,17 @@ class Grid:
         if self.graph and not as_estimator(method).takes_graph:
             name = next(iter(self.graph))
             raise InputError(f"Tuning graph.{name} has no effect: {method.name} has no graph.")
-        make, graphs = partial(_make_trial, method), ParameterGrid(self.graph)
+        make, graphs = (
+            partial(_make_trial, method),
+            sklearn.model_selection.ParameterGrid(self.graph),
+        )
         if self.start:  # A climb makes its trials as it goes, so these only check every value.
             steps = [{name: value} for name, values in self.method.items() for value in values]
             groups = [[make({}, self.start | step)] for step in steps]
         elif self.cells:
             groups = [[make(graph, cell)] for graph in graphs for cell in self.cells]
         else:
-            cells = ParameterGrid(self.method)
+            cells = sklearn.model_selection.ParameterGrid(self.method)
             groups = [[make(graph, cell) for cell in cells] for graph in graphs]
         return replace(self, groups=groups, make_trial=make)
 

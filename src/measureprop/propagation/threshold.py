@@ -9,10 +9,10 @@ from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import ArrayLike
-from scipy.optimize import linear_sum_assignment
-from sklearn.preprocessing import normalize
 
 from measureprop.core.posterior import BLOCK_ROWS
 from measureprop.core.proportions import MAX_STEPS, SAMPLE_ROWS, fit_offsets
@@ -166,7 +166,7 @@ class Dynamics:
     def compute_cuts(self, partition: np.ndarray) -> np.ndarray:
         """Return the share of each class's edges that ends in each other class."""
         self.diffuse(partition, 1)
-        shares = normalize(self._sum_over_parts(partition), "l1")
+        shares = sklearn.preprocessing.normalize(self._sum_over_parts(partition), "l1")
         np.fill_diagonal(shares, 0)
         return shares
 
@@ -186,12 +186,15 @@ class Dynamics:
         """Give each part the class of the labels nearest to it, since parts can drift and swap."""
         self.diffuse(partition, MATCHING_STEPS, weights=0.0)
         evidence = np.log(
-            normalize(self._sum_over_parts(partition), "l1", axis=0) + MIN_LABEL_SHARE
+            sklearn.preprocessing.normalize(self._sum_over_parts(partition), "l1", axis=0)
+            + MIN_LABEL_SHARE
         )
         differ_in_size = np.abs(np.log(self.target_shares / self.target_shares[:, None])) > np.log(
             MAX_SIZE_RATIO
         )
-        _, matches = linear_sum_assignment(np.where(differ_in_size, np.inf, -evidence))
+        _, matches = scipy.optimize.linear_sum_assignment(
+            np.where(differ_in_size, np.inf, -evidence)
+        )
         new_class = np.arange(self.n_classes, dtype=np.int32)
         new_class[self.contested] = self.contested[matches]
         return np.where(self.is_free, new_class[partition], partition)

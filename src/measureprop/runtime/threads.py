@@ -78,7 +78,7 @@ def thread_count(requested: int | None) -> int:
 
 @cache
 def _native_pools() -> ThreadpoolController:
-    import sklearn.neighbors  # noqa: F401  loads OpenMP and both BLAS libraries
+    import sklearn  # noqa: F401  loads OpenMP and, through SciPy, both BLAS libraries
 
     return ThreadpoolController()
 

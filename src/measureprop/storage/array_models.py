@@ -10,8 +10,8 @@ from typing import Any, Protocol
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from scipy.special import softmax
-from sklearn.preprocessing import normalize
 
 from measureprop.core.rows import Matrix, to_dense
 from measureprop.estimators.predictors import expand_binary_scores
@@ -47,7 +47,7 @@ class NormalizeRows:
     norm: str
 
     def transform(self, X: Matrix) -> Matrix:
-        return normalize(X, self.norm)
+        return sklearn.preprocessing.normalize(X, self.norm)
 
 
 @dataclass

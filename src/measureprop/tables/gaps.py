@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy.stats import chi2_contingency, fisher_exact
+import scipy
 
 from measureprop.tables.kinds import normalize_categories
 
@@ -34,7 +34,7 @@ logger = logging.getLogger(__name__)
 def _p_value(is_marked: np.ndarray, is_labelled: np.ndarray) -> float:
     """Test whether the marked cells are equally frequent among labelled and unlabelled rows."""
     counts = np.bincount(2 * is_labelled + is_marked, minlength=4).reshape(2, 2)
-    return float(fisher_exact(counts).pvalue)
+    return float(scipy.stats.fisher_exact(counts).pvalue)
 
 
 def _find_gaps(values: np.ndarray, is_empty: np.ndarray, is_labelled: np.ndarray) -> np.ndarray:
@@ -67,7 +67,9 @@ def _is_usable(gaps: np.ndarray, classes: np.ndarray, labelled: float, others: f
     if others < MIN_UNLABELLED_RATIO * labelled or labelled < MIN_LABELLED_RATIO * others:
         return False
     # Gaps that tell the classes apart among the labelled rows can't mean the same on the others.
-    return bool(chi2_contingency(pd.crosstab(gaps, classes)).pvalue >= SIGNIFICANCE_TO_DROP)
+    return bool(
+        scipy.stats.chi2_contingency(pd.crosstab(gaps, classes)).pvalue >= SIGNIFICANCE_TO_DROP
+    )
 
 
 def find_uneven_columns(

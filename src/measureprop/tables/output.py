@@ -1,6 +1,5 @@
 """Writing a model's labels for rows: as CSV for a table, and as npz for an array."""
 
-from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -12,30 +11,13 @@ from measureprop.core.dataset import Origin
 from measureprop.core.posterior import BLOCK_ROWS, Posterior
 from measureprop.runtime.threads import row_blocks
 from measureprop.tables.cells import cell_to_text
-from measureprop.tables.delimited import escape_formula
+from measureprop.tables.csv_writer import write_table
 from measureprop.utils.checks import InputError
-from measureprop.utils.text import atomic_write, rename_if_exists, write_text
+from measureprop.utils.text import atomic_write, rename_if_exists
 
 # The columns that the exported tables add to the user's own.
 OUR_COLUMNS = ("given_label", "prediction", "confidence", "reached", "given_probability")
 PROBABILITY_PREFIX = "probability_"
-
-
-def format_table(columns: Mapping[str, np.ndarray] | pd.DataFrame, *, header: bool = True) -> str:
-    """Format a table as CSV in which text stays text."""
-    frame = pd.DataFrame({escape_formula(name): values for name, values in columns.items()})
-    for name in frame.columns:
-        cells = frame[name]
-        if not pd.api.types.is_numeric_dtype(cells) and any(
-            escape_formula(cell) is not cell for cell in cells.unique()
-        ):
-            frame[name] = cells.map(escape_formula)
-    return frame.to_csv(index=False, header=header, lineterminator="\n")
-
-
-def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
-    """Write a CSV file in which text stays text."""
-    return write_text(path, format_table(columns), encoding)
 
 
 def _check_has_probabilities(posterior: Posterior) -> None:

@@ -45,6 +45,8 @@ def _decode(content: bytes, path: Path, encoding: str | None) -> tuple[str, str]
             raise InputError(
                 f"{path} is not in {setting('dataset.encoding', encoding)}: {error}."
             ) from error
+    if content.isascii():
+        return content.decode(), "ascii"
     from bs4.dammit import UnicodeDammit  # slow to import
 
     # Latin-1 accepts every byte, so nothing is guessed, and writing gives the same bytes back.

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+import sklearn
 from numpy.typing import ArrayLike
 from scipy.special import softmax
-from sklearn.metrics import roc_auc_score
 
 from measureprop.core.calibration import calibration_error
 from measureprop.core.dataset import Dataset
@@ -173,7 +173,7 @@ class Report:
         """Add the ROC AUC of two classes, and the calibration error. Call `score_rows` first."""
         if len(held.classes) == 2 and np.array_equal(np.unique(held.truth), [0, 1]):
             log_odds = held.log_odds[:, 1] - held.log_odds[:, 0]
-            self.metrics["roc_auc"] = float(roc_auc_score(held.truth, log_odds))
+            self.metrics["roc_auc"] = float(sklearn.metrics.roc_auc_score(held.truth, log_odds))
         if self.findings["test_groups"] >= MIN_UNITS_FOR_CALIBRATION_ERROR:
             probabilities = softmax(held.log_odds, axis=1)
             confidence = probabilities[np.arange(len(held.best)), held.best]

@@ -38,6 +38,8 @@ from measureprop.workflow.model import Model
 from measureprop.workflow.options import FitOptions
 
 AUTO_IS_NOT_TUNED = f"method=auto can't go with tune. {METHOD_ADVICE}"
+# With `load_model` the method is not used, and building it could import much of scikit-learn.
+STAND_IN_FOR_MODEL = {"name": "a saved model", "_target_": "measureprop.MeasurePropagation"}
 
 
 def _flatten_grid(grid: object) -> object:
@@ -201,11 +203,12 @@ def read_settings(config: DictConfig) -> Settings:
     """Check the configuration and every value of its grid, and build the parts that it names."""
     options = validate(Options, _resolve(config))
     options.method = parse_class_mappings(options.method)
+    method = STAND_IN_FOR_MODEL if options.load_model else options.method
     user_code = {
         "dataset": hash_code(options.dataset, with_files=False),
         "features": hash_code(options.features),
         "graph": hash_code([options.graph, options.tune.graph]),
-        "method": hash_code([options.method, options.tune.method, options.tune.cells]),
+        "method": hash_code([method, options.tune.method, options.tune.cells]),
     }
     source = build_source(options.dataset)
     settings = Settings(
@@ -213,7 +216,7 @@ def read_settings(config: DictConfig) -> Settings:
         source=source,
         features=build_features(options.features, source.kind),
         graph=build_graph(options.graph),
-        method=build_method(add_seed(options.method, options.seed)),
+        method=build_method(add_seed(method, options.seed)),
         grid=Grid(**dict(options.tune)),
         user_code={group: code for group, code in user_code.items() if code is not None},
     )

@@ -26,7 +26,7 @@ from measureprop.app.report.scores import Scores, format_name
 from measureprop.app.tracking import store_location
 from measureprop.app.tracking.run_table import select_runs
 from measureprop.app.tracking.store import Store
-from measureprop.tables.output import write_table
+from measureprop.tables.csv_writer import write_table
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import write_text
 

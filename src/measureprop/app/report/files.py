@@ -22,7 +22,8 @@ from measureprop.runtime.settings import Runtime
 from measureprop.speech.corpus.origin import speech_origin
 from measureprop.speech.formats.segment_arrays import Segments, merge_frames
 from measureprop.speech.predictions import SpeechPredictions
-from measureprop.tables.output import TableOrigin, write_table
+from measureprop.tables.csv_writer import write_table
+from measureprop.tables.output import TableOrigin
 from measureprop.workflow.model import Predictions
 
 if TYPE_CHECKING:

@@ -1,4 +1,4 @@
-"""Escaping users' text, so that Markdown and LaTeX show it as it is."""
+"""Escaping users' text, so that Markdown, LaTeX and Matplotlib show it as it is."""
 
 import re
 import unicodedata
@@ -64,3 +64,8 @@ def format_markdown_table(table: pd.DataFrame) -> str:
     """Lay out a table of plain text in Markdown."""
     escaped = table.astype(str).map(escape_markdown).rename(columns=escape_markdown)
     return str(escaped.to_markdown(index=False, disable_numparse=True))
+
+
+def escape_math(text: object) -> str:
+    """Escape dollar signs, between which Matplotlib would read mathematics."""
+    return str(text).replace("$", r"\$")

@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from measureprop.app.report.plots import escape_math
+from measureprop.app.report.markup import escape_math
 from measureprop.core.rows import to_dense
 from measureprop.estimators.smoothed import smooth_over_graph
 from measureprop.graph.space import Space

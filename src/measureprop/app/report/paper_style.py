@@ -9,7 +9,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from measureprop.app.report.plots import escape_math
+from measureprop.app.report.markup import escape_math
 
 COLUMN_INCHES = 3.3
 PAGE_INCHES = 6.8

@@ -7,6 +7,7 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from measureprop.app.report.markup import escape_math
 from measureprop.propagation import Progress
 from measureprop.speech.formats.segments import ScoredSegment
 from measureprop.utils.text import atomic_write
@@ -16,11 +17,6 @@ MAX_NAMED_CLASSES = 64  # A larger confusion matrix has no room for the names of
 MAX_DRAWN_POINTS = 5000  # At most this many unlabelled points are drawn on the decision regions.
 N_COLOURS = 10
 CLASS_COLOURS = {"cmap": "tab10", "vmin": -0.5, "vmax": N_COLOURS - 0.5}
-
-
-def escape_math(text: object) -> str:
-    """Escape dollar signs, between which Matplotlib would read mathematics."""
-    return str(text).replace("$", r"\$")
 
 
 def save(figure: Figure, path: Path, title: str, caveat: str = "") -> None:

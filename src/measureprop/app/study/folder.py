@@ -11,8 +11,8 @@ import pandas as pd
 import yaml
 
 from measureprop.app.study.spec import Job, Study
+from measureprop.tables.csv_writer import write_table
 from measureprop.tables.delimited import unescape_formula
-from measureprop.tables.output import write_table
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import atomic_write, write_text
 

@@ -6,8 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 import scipy.sparse as sp
+import sklearn
 from numpy.typing import DTypeLike
-from sklearn.neighbors import NearestNeighbors
 
 from measureprop.core.rows import Matrix, Rows
 from measureprop.graph.space import Space
@@ -223,7 +223,9 @@ def exact_search(
     use_tree = points.shape[1] <= MAX_TREE_DIMENSIONS and queries.shape[0] > MANY_QUERIES
     if sp.issparse(points) or use_tree:
         algorithm = "brute" if sp.issparse(points) else "kd_tree"
-        search = NearestNeighbors(n_neighbors=k, algorithm=algorithm, n_jobs=n_threads)
+        search = sklearn.neighbors.NearestNeighbors(
+            n_neighbors=k, algorithm=algorithm, n_jobs=n_threads
+        )
         distances, indices = search.fit(points).kneighbors(queries)
         return Neighbors(indices.astype(np.int32), distances.astype(float))
     with limit_threads(1), Team(n_threads) as team:

@@ -10,7 +10,7 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
-from scipy.optimize import isotonic_regression
+import scipy
 
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.runtime.threads import limit_threads, row_blocks
@@ -117,7 +117,7 @@ def space_boundaries(times: np.ndarray, span: Span, min_duration: float) -> list
         return np.linspace(*span, len(times) + 2)[1:-1].tolist()
     # With the minimum gaps subtracted, the times need only be in order.
     offsets = min_gap * np.arange(1, len(times) + 1)
-    slack = isotonic_regression(1000 * times - 0.5 - offsets).x.round()
+    slack = scipy.optimize.isotonic_regression(1000 * times - 0.5 - offsets).x.round()
     milliseconds = np.clip(slack, first, last - offsets[-1] - min_gap) + offsets + 0.5
     return (milliseconds / 1000).round(4).tolist()
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
+import scipy
 import scipy.sparse as sp
-from scipy.optimize import minimize
 from scipy.special import log_softmax
 
 from measureprop.hmm.lattice import EPSILON, Lattice
@@ -172,7 +172,9 @@ class Departures:
         options = {"maxiter": N_ITERATIONS, "maxcor": 4}
         with limit_threads(1):
             return build(
-                minimize(compute_loss, start, jac=True, method="L-BFGS-B", options=options).x
+                scipy.optimize.minimize(
+                    compute_loss, start, jac=True, method="L-BFGS-B", options=options
+                ).x
             )
 
     def _predict(self, codes: np.ndarray, design: sp.csr_array) -> np.ndarray:

@@ -12,7 +12,7 @@ from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, median_filter, minimum_filter1d
+import scipy
 
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.speech.alignment.gaussians import Gaussians, expand_features, pool_by_phone
@@ -65,8 +65,10 @@ def _shorten_pauses(recording: Recording) -> Iterator[_Part]:
     """Find the pauses by their loudness, and yield each piece without the middle of long ones."""
     loudness = recording.cepstra[:, 0]
     is_quiet = loudness <= np.quantile(loudness, _measure_quiet_share(loudness))
-    is_pause = minimum_filter1d(median_filter(is_quiet, MEDIAN_FILTER_FRAMES), 2 * PAUSE_MARGIN + 1)
-    is_kept = ~minimum_filter1d(is_pause, MAX_PAUSE_FRAMES + 1)
+    is_pause = scipy.ndimage.minimum_filter1d(
+        scipy.ndimage.median_filter(is_quiet, MEDIAN_FILTER_FRAMES), 2 * PAUSE_MARGIN + 1
+    )
+    is_kept = ~scipy.ndimage.minimum_filter1d(is_pause, MAX_PAUSE_FRAMES + 1)
     for piece in recording.pieces:
         rows = piece.frames.start + np.flatnonzero(is_kept[piece.frames])
         yield _Part(recording, piece, rows, is_pause[rows])
@@ -77,7 +79,7 @@ def _penalise_misplaced(likelihoods: np.ndarray, is_pause: np.ndarray, pause: in
 
     Otherwise the pause's model learns the closures of stops, and the text slips against the audio.
     """
-    may_be_pause = maximum_filter1d(is_pause, 2 * PAUSE_MARGIN + 1)
+    may_be_pause = scipy.ndimage.maximum_filter1d(is_pause, 2 * PAUSE_MARGIN + 1)
     may_be_pause[: 2 * PAUSE_MARGIN] = may_be_pause[-2 * PAUSE_MARGIN :] = True
     is_phone = np.arange(likelihoods.shape[1]) // N_STATES != pause
     is_misplaced = np.where(is_phone, is_pause[:, None], ~may_be_pause[:, None])

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 import numpy as np
-from scipy.spatial.distance import cdist
+import scipy
 
 from measureprop.core.sequences import find_runs
 from measureprop.hmm.lattice import N_STATES
@@ -40,7 +40,7 @@ MIN_PHONE_FRAMES = 50
 def _measure_distances(gaussians: Gaussians) -> np.ndarray:
     """Return the Mahalanobis distances between the phones' middle states, over their median."""
     means = gaussians.means[1::N_STATES] / np.sqrt(gaussians.variances.mean(axis=0))
-    distances = cdist(means, means)
+    distances = scipy.spatial.distance.cdist(means, means)
     return distances / (np.median(distances) or 1.0)
 
 

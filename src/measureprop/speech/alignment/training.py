@@ -3,9 +3,9 @@
 from dataclasses import replace
 
 import numpy as np
-from scipy.optimize import brentq
+import scipy
+import sklearn
 from scipy.special import expit
-from sklearn.linear_model import LogisticRegression
 
 from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment import doubts
@@ -217,7 +217,9 @@ def shift_intercept(weights: np.ndarray, misfits: np.ndarray, shares: np.ndarray
     The shift has a standard normal prior, so that the defaults prevail over a handful of phones.
     """
     log_odds, limit = np.polyval(weights, misfits), len(shares) + 1
-    shift = brentq(lambda by: np.sum(shares - expit(log_odds + by)) - by, -limit, limit)
+    shift = scipy.optimize.brentq(
+        lambda by: np.sum(shares - expit(log_odds + by)) - by, -limit, limit
+    )
     return weights + np.array([0, shift])
 
 
@@ -238,5 +240,7 @@ def fit_confidence_weights(
         shares = np.array(n_right)[n_frames > 0] / n_frames[n_frames > 0]
         return shift_intercept(aligner.confidence_weights, np.ravel(misfits)[n_frames > 0], shares)
     is_right = np.repeat([True, False], len(misfits))
-    fitted = LogisticRegression().fit(2 * misfits, is_right, sample_weight=n_right + n_wrong)
+    fitted = sklearn.linear_model.LogisticRegression().fit(
+        2 * misfits, is_right, sample_weight=n_right + n_wrong
+    )
     return np.append(fitted.coef_, fitted.intercept_)

@@ -10,7 +10,7 @@ from collections import Counter
 from typing import NamedTuple
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+import scipy
 
 from measureprop.graph.search.neighbors import nearest_neighbors
 from measureprop.graph.space import normalise_rows
@@ -37,7 +37,9 @@ class _Landmarks(NamedTuple):
 
 
 def _smooth(frames: np.ndarray) -> np.ndarray:
-    return uniform_filter1d(frames[:, :N_COEFFICIENTS].astype(float), SMOOTHING_FRAMES, axis=0)
+    return scipy.ndimage.uniform_filter1d(
+        frames[:, :N_COEFFICIENTS].astype(float), SMOOTHING_FRAMES, axis=0
+    )
 
 
 def _describe(smooth: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -53,7 +55,7 @@ def _find_landmarks(frames: np.ndarray) -> _Landmarks:
     smooth = _smooth(frames)
     padded = np.pad(smooth, ((2, 2), (0, 0)), "edge")
     change = np.square(padded[4:] - padded[:-4]).sum(axis=1)
-    is_peak = (change == maximum_filter1d(change, LANDMARK_WINDOW)) & (change > 0)
+    is_peak = (change == scipy.ndimage.maximum_filter1d(change, LANDMARK_WINDOW)) & (change > 0)
     margin = DESCRIPTOR_OFFSETS[-1] // 2  # Near its ends, an excerpt lacks most of the context.
     is_peak[:margin] = is_peak[-margin:] = False
     times = np.flatnonzero(is_peak) if is_peak.any() else np.array([len(frames) // 2])

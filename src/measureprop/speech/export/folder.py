@@ -21,7 +21,7 @@ from measureprop.speech.export.textgrids import write_textgrid
 from measureprop.speech.formats.model_tiers import SUGGESTION
 from measureprop.speech.formats.segment_arrays import Segments, format_ctm
 from measureprop.speech.formats.segments import Segment
-from measureprop.tables.output import format_table, write_table
+from measureprop.tables.csv_writer import format_table, write_table
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import join_names, rename_if_exists, write_text
 

@@ -1,8 +1,8 @@
 """Energy-based detection of speech and pauses."""
 
 import numpy as np
+import scipy
 from numpy.lib.stride_tricks import sliding_window_view
-from scipy.ndimage import median_filter
 
 from measureprop.speech.formats.segments import Segment
 
@@ -36,7 +36,7 @@ class Loudness:
 
     def __init__(self, decibels: np.ndarray, centres: np.ndarray, labelled: list[Segment]) -> None:
         self._centres = centres
-        smoothed = median_filter(decibels, MEDIAN_FILTER_FRAMES, mode="nearest")
+        smoothed = scipy.ndimage.median_filter(decibels, MEDIAN_FILTER_FRAMES, mode="nearest")
         floor, loud = np.percentile(smoothed, [5, 90])
         # Where a recording is nearly all pause, only the labels show how loud its speech is.
         spoken = np.concatenate([smoothed[:0], *(smoothed[self._frames(s)] for s in labelled)])

@@ -8,7 +8,7 @@ both kinds of silence.
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.ndimage import maximum_filter1d, uniform_filter1d
+import scipy
 
 from measureprop.features.framing import window_and_step
 from measureprop.features.recipes import Mfcc
@@ -29,10 +29,12 @@ def fill_digital_silence(samples: np.ndarray, step: int) -> np.ndarray:
     is_silent = power <= min(MAX_SILENT_POWER, MAX_SILENT_SHARE * power.max(initial=0))
     if not is_silent.any():
         return samples
-    centres = np.flatnonzero(~maximum_filter1d(is_silent, NOISE_BLOCKS, mode="constant", cval=1))
+    centres = np.flatnonzero(
+        ~scipy.ndimage.maximum_filter1d(is_silent, NOISE_BLOCKS, mode="constant", cval=1)
+    )
     if not len(centres):
         return samples
-    levels = uniform_filter1d(power.astype(float), NOISE_BLOCKS)[centres]
+    levels = scipy.ndimage.uniform_filter1d(power.astype(float), NOISE_BLOCKS)[centres]
     chosen = np.argsort(levels, kind="stable")[int(NOISE_QUANTILE * len(levels))]
     noise = blocks[centres[chosen] - NOISE_BLOCKS // 2 :][:NOISE_BLOCKS].ravel()
     if (share := levels[chosen] / levels.max()) > MAX_NOISE_SHARE:
