@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from measureprop.runtime.threads import compiled
+from measureprop.runtime.threads import compiled, inlined
 
 N_STATES = 3
 EPSILON = -1  # This is the phone of an epsilon arc, which consumes no frame.
@@ -42,7 +42,78 @@ class Lattice(NamedTuple):
         return cls(node, node, phones, np.full(n_phones, -np.log(n_phones)), node - 1)
 
 
+@inlined
+def _enter_node(
+    nodes: np.ndarray, best_arcs: np.ndarray, node: int, score: float, arc: int
+) -> None:
+    """Keep the better of a node's score and this arc's, without a branch to mispredict."""
+    old_score, old_arc = nodes[node], best_arcs[node]
+    best_arcs[node] = arc if score > old_score else old_arc
+    nodes[node] = score if score > old_score else old_score
+
+
+@inlined
+def _advance_state(
+    state: int, scores: np.ndarray, logs: np.ndarray, moving: np.ndarray, has_moved: np.ndarray
+) -> None:
+    """Update one state of all arcs. `moving` holds the scores of entering it, then of leaving."""
+    log_self_loop, log_move, emitted = logs[0], logs[1], logs[2]
+    for i in range(len(scores)):
+        before, entering = scores[i], moving[i]
+        staying = before + log_self_loop[i]
+        has_moved[i] |= np.uint8((entering > staying) << state)
+        scores[i] = (entering if entering > staying else staying) + emitted[i]
+        moving[i] = before + log_move[i]
+
+
 @compiled
+def _run_viterbi(
+    arcs: np.ndarray,
+    log_weight: np.ndarray,
+    logs: np.ndarray,
+    emissions: np.ndarray,
+    has_free_ends: bool,
+) -> np.ndarray:
+    source, target, first_state = arcs[0], arcs[1], arcs[2]
+    n_frames, n_phones, n_nodes = len(emissions), logs.shape[2], int(target.max()) + 1
+    scores = np.full((N_STATES, n_phones), 0.0 if has_free_ends else -np.inf)
+    nodes, moving = np.full(n_nodes, -np.inf), np.empty(n_phones)
+    has_moved = np.zeros((n_frames, n_phones), np.uint8)  # a back-pointer bit for each state
+    best_arcs = np.empty((n_frames + 1, n_nodes), np.int32)
+    nodes[0] = -np.inf if has_free_ends else 0.0
+    for t in range(n_frames + 1):
+        best = best_arcs[t]
+        for i in range(n_phones):
+            _enter_node(nodes, best, target[i], scores[-1, i] + logs[-1, 1, i], i)
+        for i in range(np.uint32(n_phones), np.uint32(len(source))):
+            _enter_node(nodes, best, target[i], nodes[source[i]] + log_weight[i], i)
+        if t == n_frames:
+            break
+        for i in range(n_phones):
+            moving[i] = nodes[source[i]] + log_weight[i]
+            for state in range(N_STATES):
+                logs[state, 2, i] = emissions[t, first_state[i] + np.uint32(state)]
+        for state in range(N_STATES):
+            _advance_state(state, scores[state], logs[state], moving, has_moved[t])
+        nodes[:] = -np.inf
+
+    t = n_frames if nodes[-1] > -np.inf else 0
+    path = np.empty((2, t), np.int32)
+    arc, state, node = 0, -1, n_nodes - 1  # The state is -1 while the path is at a node.
+    if has_free_ends:
+        arc, state = divmod(np.argmax(scores.T), N_STATES)
+    while t:
+        if state < 0:
+            arc = best_arcs[t, node]
+            state = N_STATES - 1 if arc < n_phones else -1
+        else:
+            t -= 1
+            path[0, t], path[1, t] = arc, first_state[arc] + state
+            state -= (has_moved[t, arc] >> state) & 1
+        node = source[arc]
+    return path
+
+
 def viterbi(
     lattice: Lattice, emissions: np.ndarray, self_loop: np.ndarray, has_free_ends: bool
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -50,54 +121,16 @@ def viterbi(
 
     With `has_free_ends`, the path may start and end in any state.
     """
-    source, target, phone, log_weight, _ = lattice
-    n_frames, n_nodes = len(emissions), target.max() + 1
-    phone_arcs, epsilon_arcs = np.flatnonzero(phone != EPSILON), np.flatnonzero(phone == EPSILON)
-    log_self_loop, log_move = np.log(self_loop), np.log1p(-self_loop)
-    score = np.full((len(phone), N_STATES), 0.0 if has_free_ends else -np.inf)
-    node = np.full(n_nodes, -np.inf)
-    has_moved = np.empty((n_frames, len(phone)), np.uint8)  # a back-pointer bit for each state
-    best_arc = np.empty((n_frames + 1, n_nodes), np.int32)
-    node[0] = -np.inf if has_free_ends else 0.0
-    for t in range(n_frames + 1):
-        if t:
-            node[:] = -np.inf
-        for arc in phone_arcs:
-            leaving = score[arc, 2] + log_move[N_STATES * phone[arc] + 2]
-            if leaving > node[target[arc]]:
-                node[target[arc]], best_arc[t, target[arc]] = leaving, arc
-        for arc in epsilon_arcs:
-            passing = node[source[arc]] + log_weight[arc]
-            if passing > node[target[arc]]:
-                node[target[arc]], best_arc[t, target[arc]] = passing, arc
-        if t == n_frames:
-            break
-        for arc in phone_arcs:
-            moving, bits = node[source[arc]] + log_weight[arc], 0
-            for state in range(N_STATES):
-                index, before = N_STATES * phone[arc] + state, score[arc, state]
-                staying = before + log_self_loop[index]
-                bits |= (moving > staying) << state
-                score[arc, state] = max(moving, staying) + emissions[t, index]
-                moving = before + log_move[index]
-            has_moved[t, arc] = bits
-
-    t = n_frames if node[-1] > -np.inf else 0
-    arcs, states = np.empty(t, np.int32), np.empty(t, np.int32)
-    current_node, state = n_nodes - 1, -1  # The state is -1 while the path is at a node.
-    if has_free_ends:
-        best = np.argmax(score)
-        arc, state = best // N_STATES, int(best % N_STATES)
-    while t:
-        if state < 0:
-            arc = best_arc[t, current_node]
-            state = -1 if phone[arc] == EPSILON else N_STATES - 1
-        else:
-            t -= 1
-            arcs[t], states[t] = arc, N_STATES * phone[arc] + state
-            state -= (has_moved[t, arc] >> state) & 1
-        current_node = source[arc]
-    return arcs, states
+    # The kernel's loops vectorise if the epsilon arcs come last, the indices are unsigned, and
+    # each state has its own rows of log self-loops, log moves and the current frame's emissions.
+    has_phone = lattice.phone != EPSILON
+    order = np.argsort(~has_phone, kind="stable").astype(np.int32)
+    arcs = np.array([lattice.source, lattice.target, N_STATES * lattice.phone]).take(order, 1)
+    loops = self_loop[N_STATES * lattice.phone[has_phone] + np.arange(N_STATES)[:, None]]
+    logs = np.stack([np.log(loops), np.log1p(-loops), np.zeros_like(loops)], axis=1)
+    log_weight = lattice.log_weight[order]
+    path, states = _run_viterbi(arcs.astype(np.uint32), log_weight, logs, emissions, has_free_ends)
+    return order[path], states
 
 
 @compiled
