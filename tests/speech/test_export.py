@@ -214,6 +214,25 @@ def test_a_correction_in_overlap_cuts_no_other_phone_in_two(labeller, root, full
         assert texts(again[name]) == texts(corrected if speaker == "Bo" else tiers[name])
 
 
+def test_speech_outside_all_turns_is_labelled_to_the_recordings_ends(labeller, root, tmp_path):
+    turns = list(list_turns())
+    tiers = [Tier(f"{name} - utterances", [turn]) for name, turn in turns[1:3]]
+    tiers[1].segments[0] = Segment(3.0, 3.48, "xasu")
+    save(root / "talk.TextGrid", tiers)
+    talk = labeller.predict(open_corpus(root)).segments().query("recording == 'talk'")
+    assert set(talk.source) == {"model"}  # The tiers of text are no labels.
+    spoken = talk.query("speaker == '' and phone != 'sil'")
+    assert spoken.start.min() < 0.5 and spoken.end.max() > 4
+
+
+def test_speakers_tiers_without_a_transcript_have_their_gaps_filled(labeller, root):
+    labels = {"Ann": Segment(0.3, 0.42, "f"), "Bo": Segment(2.1, 2.22, "e")}
+    tiers = {name: Tier(f"{name} - phones", [label]) for name, label in labels.items()}
+    again = correct_and_export(labeller, root, tiers)
+    assert [again[f"{name} - phones"].labelled for name in labels] == [[s] for s in labels.values()]
+    assert "a s u" in texts(again["phones"])
+
+
 def test_an_accepted_speaker_keeps_their_words(labeller, root, full):
     tiers = read_tiers(full / "talk.TextGrid")
     del tiers["Ann - label source"]

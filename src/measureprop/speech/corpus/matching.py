@@ -254,7 +254,7 @@ def match_alignments(
             keys = f"{setting('dataset.tier')} and {setting('dataset.transcript_tier')}"
             reason = f"lack the tier of phones, and supply no transcript either (see {keys})"
             unused.append((reason, f"{where} has only {shown}"))
-            alignment = replace(alignment, segments=[], tier=None, tier_names=[])
+            alignment = replace(alignment, segments=[], tier=None, tier_names=[], speakers={})
 
         if not alignment.labels:
             if alignment.grid:

@@ -160,7 +160,8 @@ class LabelledRecording:
         phones = replace(phones, confidences=phones.confidences * in_overlap)
         spans = _add_overlaps(spans, overlaps) if len(spans) else spans
         turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
-        between_turns = Segments.join(turns.values()).find_gaps()
+        whole = Segments.from_rows([(0.0, recording.duration)])
+        between_turns = whole.clip(Segments.join(turns.values()).find_gaps())
         turns[""] = Segments.join([between_turns, self._get_turns("")]).merge()
         divided, tracks = self._divide_labels(), []
         for speaker, own_turns in turns.items():
