@@ -28,7 +28,8 @@ from numpy.typing import DTypeLike
 
 INT32 = ir.IntType(32)
 CACHE_LINE = 64  # bytes
-VECTOR_WIDTH = 8  # the lanes in one LLVM vector
+VECTOR_WIDTH = 8  # A wider tile has a multiple of this many lanes.
+MAX_VECTOR_BITS = 512  # LLVM splits such a vector on a processor with shorter registers.
 INT16_RANGE = 32767
 
 
@@ -93,14 +94,18 @@ class Vector:
     def minimum(self, other: Vector | float) -> Vector:
         return self._select("<", other)
 
+    def cut(self, width: int) -> list[Vector]:
+        """Cut the vector into pieces of at most `width` lanes."""
+        pieces = np.arange(self.width).reshape(-1, min(width, self.width)).tolist()
+        masks = (ir.Constant(ir.VectorType(INT32, len(lanes)), lanes) for lanes in pieces)
+        return [self.wrap(self.builder.shuffle_vector(self.value, self.value, m)) for m in masks]
+
     def total(self) -> Any:
         """Sum the lanes in a fixed pairwise order, so that all copies of a loop round alike."""
-        builder, value, width = self.builder, self.value, self.width
-        while (width := width // 2) > 0:
-            lanes = (range(width), range(width, 2 * width))
-            masks = (ir.Constant(ir.VectorType(INT32, width), list(half)) for half in lanes)
-            value = builder.fadd(*[builder.shuffle_vector(value, value, mask) for mask in masks])
-        return builder.extract_element(value, INT32(0))
+        if self.width == 1:
+            return self.builder.extract_element(self.value, INT32(0))
+        low, high = self.cut(self.width // 2)
+        return (low + high).total()
 
     def largest(self) -> Any:
         element = self.value.type.element
@@ -162,38 +167,44 @@ def aligned_zeros(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
 
 
 class Lanes(types.Type):
-    """An array of short vectors: LLVM would break one vector of, say, 48 floats into scalars."""
+    """A tuple of short vectors: LLVM would break one vector of, say, 48 floats into scalars."""
 
     def __init__(self, dtype: Any, width: int) -> None:
         self.dtype = dtype
         self.width = width
-        self.part_width = min(width, VECTOR_WIDTH)
-        self.n_parts = width // self.part_width
+        widest = MAX_VECTOR_BITS // dtype.bitwidth
+        self.part_widths = [min(widest, width - start) for start in range(0, width, widest)]
         super().__init__(f"Lanes({dtype} x {width})")
 
 
 @register_model(Lanes)
 class _LanesModel(models.PrimitiveModel):
     def __init__(self, manager: Any, lanes: Lanes) -> None:
-        part = ir.VectorType(manager.lookup(lanes.dtype).get_value_type(), lanes.part_width)
-        super().__init__(manager, lanes, ir.ArrayType(part, lanes.n_parts))
+        element = manager.lookup(lanes.dtype).get_value_type()
+        parts = [ir.VectorType(element, width) for width in lanes.part_widths]
+        super().__init__(manager, lanes, ir.LiteralStructType(parts))
 
 
 def _split(context: Any, builder: Any, value: Any, kind: Any, lanes: Lanes) -> list[Vector]:
     """Return the vectors of a Lanes value, or of a scalar that is broadcast to `lanes`."""
     if isinstance(kind, Lanes):
-        parts = cgutils.unpack_tuple(builder, value, lanes.n_parts)
+        parts = cgutils.unpack_tuple(builder, value, len(lanes.part_widths))
         return [Vector(builder, part) for part in parts]
     scalar = context.cast(builder, value, kind, lanes.dtype)
-    return [Vector.splat(builder, scalar, lanes.part_width)] * lanes.n_parts
+    return [Vector.splat(builder, scalar, width) for width in lanes.part_widths]
 
 
 def _join(parts: list[Vector]) -> Any:
-    return cgutils.pack_array(parts[0].builder, [part.value for part in parts])
+    return cgutils.pack_struct(parts[0].builder, [part.value for part in parts])
+
+
+def _fold(combine: Callable[[Vector, Vector], Vector], parts: list[Vector]) -> Vector:
+    """Combine a tile's vectors into one, in an order that doesn't depend on their widths."""
+    return reduce(combine, [piece for part in parts for piece in part.cut(VECTOR_WIDTH)])
 
 
 def _largest(parts: list[Vector]) -> Any:
-    return reduce(Vector.maximum, parts).largest()
+    return _fold(Vector.maximum, parts).largest()
 
 
 def _register_operation(
@@ -228,7 +239,7 @@ minimum = _register_operation(Vector.minimum, 2)
 multiply_add = _register_operation(Vector.multiply_add, 3)
 exp_minus = _register_operation(Vector.exp_minus, 2)
 log = _register_operation(Vector.log, 2)
-reduce_sum = _register_operation(lambda parts: reduce(operator.add, parts).total(), 1, reduces=True)
+reduce_sum = _register_operation(lambda parts: _fold(operator.add, parts).total(), 1, reduces=True)
 reduce_max = _register_operation(_largest, 1, reduces=True)
 
 
@@ -258,11 +269,14 @@ def _locate(
         [builder.mul(node, builder.extract_value(rows.strides, 0))],
     )
     start = builder.gep(row, [builder.mul(tile, tile.type(_tile_bytes(kind, lanes.width)))])
-    part_type = ir.VectorType(context.get_data_type(kind.dtype), lanes.part_width)
-    first = builder.bitcast(start, part_type.as_pointer())
+    element, pointers = context.get_data_type(kind.dtype), []
+    for number, width in enumerate(lanes.part_widths):
+        offset = sum(lanes.part_widths[:number]) * kind.dtype.bitwidth // 8
+        part = builder.gep(start, [INT32(offset)])
+        pointers.append(builder.bitcast(part, ir.VectorType(element, width).as_pointer()))
     end = builder.gep(start, [INT32(2 * lanes.width)])
     scale = builder.bitcast(end, ir.FloatType().as_pointer())
-    return [builder.gep(first, [INT32(part)]) for part in range(lanes.n_parts)], scale
+    return pointers, scale
 
 
 @intrinsic
@@ -272,12 +286,13 @@ def load(typing: Any, tile_type: Any, rows: Any, node: Any, tile: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers, scale = _locate(context, builder, signature, values, lanes)
         parts = [builder.load(pointer, align=2) for pointer in pointers]
-        wanted = context.get_value_type(lanes).element
+        wanted = context.get_value_type(lanes).elements
         if rows.dtype == types.int16:
-            unit = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)[0]
-            return _join([Vector(builder, builder.sitofp(part, wanted)) * unit for part in parts])
+            units = _split(context, builder, builder.load(scale, align=2), types.float32, lanes)
+            parts = list(map(builder.sitofp, parts, wanted))
+            return _join([unit * unit.wrap(part) for unit, part in zip(units, parts, strict=True)])
         if rows.dtype != lanes.dtype:
-            parts = [builder.fpext(part, wanted) for part in parts]
+            parts = list(map(builder.fpext, parts, wanted))
         return _join([Vector(builder, part) for part in parts])
 
     return lanes(tile_type, rows, node, tile), lower
@@ -288,20 +303,17 @@ def store(typing: Any, lanes: Any, rows: Any, node: Any, tile: Any) -> Any:
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         pointers, scale = _locate(context, builder, signature, values, lanes)
         parts = _split(context, builder, values[0], lanes, lanes)
-        stored = ir.VectorType(context.get_data_type(rows.dtype), lanes.part_width)
         if rows.dtype == types.int16:
-            size = Vector.splat(builder, _largest(list(map(abs, parts))), lanes.part_width)
+            size = Vector.splat(builder, _largest(list(map(abs, parts))), 1)
             unit = (size / float(INT16_RANGE)).maximum(1e-37)
             first = builder.extract_element(unit.value, INT32(0))
             builder.store(context.cast(builder, first, lanes.dtype, types.float32), scale, align=2)
-            narrowed = [builder.fptosi((part / unit).rounded().value, stored) for part in parts]
-        else:
-            narrowed = [
-                p.value if rows.dtype == lanes.dtype else builder.fptrunc(p.value, stored)
-                for p in parts
-            ]
-        for part, pointer in zip(narrowed, pointers, strict=True):
-            builder.store(part, pointer, align=2)
+            parts = [(part / Vector.splat(builder, first, part.width)).rounded() for part in parts]
+        narrow = builder.fptosi if rows.dtype == types.int16 else builder.fptrunc
+        for part, pointer in zip(parts, pointers, strict=True):
+            stored = ir.VectorType(context.get_data_type(rows.dtype), part.width)
+            value = part.value if rows.dtype == lanes.dtype else narrow(part.value, stored)
+            builder.store(value, pointer, align=2)
         return context.get_dummy_value()
 
     return types.none(lanes, rows, node, tile), lower

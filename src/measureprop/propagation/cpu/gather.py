@@ -19,7 +19,9 @@ from measureprop.runtime.threads import compiled, inlined
 
 TileType: TypeAlias = tuple[np.floating, ...]  # see runtime/simd.py
 RowRange: TypeAlias = tuple[int, int, int]  # the start, the stop and the step
-EDGES_AHEAD = 24  # the prefetch distance, in edges, for a thread that takes consecutive rows
+# The prefetch distance, in edges, for a thread that takes consecutive rows. It must cover the
+# latency of main memory, and an edge whose row is cached takes only a nanosecond or two.
+EDGES_AHEAD = 128
 ROWS_AHEAD = 2  # the prefetch distance for interleaved rows, counted in the thread's own rows
 CHUNK_EDGES = np.uint64(256)  # Longer sums are added in chunks of this size, by Kahan summation.
 ONE_LINE = (np.float32(0),)  # a tile type with which `prefetch` fetches one cache line

@@ -1,6 +1,8 @@
 """What all solvers need in order to run kernels over one process's part of a problem."""
 
+from collections import defaultdict
 from collections.abc import Callable
+from threading import get_ident
 
 import numpy as np
 
@@ -25,6 +27,7 @@ class Passes:
         self.layout = Layout(problem.n_classes, settings.dtype)
         self.edges = workspace.partition(problem.edges)
         self.degree = read_only(degrees(self.edges))
+        self._scratch_by_thread: dict[int, np.ndarray] = defaultdict(self.layout.allocate_scratch)
 
     def allocate_rows(self) -> np.ndarray:
         """Return zeros in the storage type, with a row for each own node and each halo node."""
@@ -44,11 +47,11 @@ class Passes:
         combine: Callable[..., np.ndarray] = np.sum,
     ) -> list[float]:
         """Run a row kernel over the own rows, and combine its results over tasks and processes."""
-        layout = self.layout
 
         def run(rows: range) -> tuple[float, ...]:
             row_range = rows.start, rows.stop, rows.step
-            return kernel(layout.tile_type, *arguments, layout.allocate_scratch(), row_range)
+            scratch = self._scratch_by_thread[get_ident()]
+            return kernel(self.layout.tile_type, *arguments, scratch, row_range)
 
         own_results = combine(self.workspace.run_tasks(self.team, run), axis=0)
         return combine(self.workspace.allgather(own_results), axis=0).tolist()
