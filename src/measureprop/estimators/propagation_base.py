@@ -244,12 +244,16 @@ class PropagationClassifier(GraphClassifier):
     def _make_prior(self, X: Rows, classifier: ClassifierPrior | None) -> Prior:
         if classifier is None:
             return check_prior(self.prior, X.shape[0], len(self.classes_))
-        if isinstance(self.prior_, SmoothedFeatures):
-            node_posterior = self.prior_.posterior_
-            # This one-hot matrix places the classes that the prior has seen among all classes.
-            classes = np.eye(len(self.classes_))[classifier.columns]
-            return lambda nodes: floor_probabilities(node_posterior.probabilities(nodes) @ classes)
-        return lambda nodes: classifier(Subset(X, nodes))
+        if not isinstance(self.prior_, SmoothedFeatures):
+            return lambda nodes: classifier(Subset(X, nodes))
+        node_posterior = self.prior_.posterior_
+
+        def read_priors(nodes: np.ndarray) -> np.ndarray:
+            probabilities = np.zeros((len(nodes), classifier.n_classes))
+            probabilities[:, classifier.columns] = node_posterior.probabilities(nodes)
+            return floor_probabilities(probabilities)
+
+        return read_priors
 
     def _take_warm_start(self, problem: Problem) -> Solution | None:
         """Take the last solution as a warm start, if there is one of the right shape."""

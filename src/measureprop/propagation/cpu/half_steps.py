@@ -6,7 +6,7 @@ import numpy as np
 import scipy.sparse as sp
 
 from measureprop.graph.csr import Csr, read_only
-from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.measure_kernels import p_step, q_step
 from measureprop.propagation.cpu.measure_model import (
     EVALUATE,
@@ -50,7 +50,7 @@ def _pack_node_priors(problem: Problem, layout: Layout, workspace: Workspace) ->
         return np.zeros(layout.shape(0), layout.storage)
     prior = problem.prior[workspace.own]
     logs = workspace.allocate(layout.shape(len(prior)), layout.storage)
-    for block in row_blocks(len(prior), BLOCK_ROWS):
+    for block in row_blocks(len(prior), layout.block_rows):
         logs[block] = layout.pack(np.log(problem.n_classes * prior[block]))
     return logs
 

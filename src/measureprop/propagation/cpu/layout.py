@@ -8,6 +8,7 @@ import numpy as np
 from measureprop.runtime.simd import INT16_RANGE, VECTOR_WIDTH, aligned_zeros
 
 BLOCK_ROWS = 16384  # NumPy converts this many rows at a time, which bounds its temporary arrays.
+BLOCK_VALUES = 1 << 18  # With many classes a block has this many numbers, and stays in the cache.
 MAX_TILE_WIDTH = 64  # A tile of up to this many lanes stays in vector registers.
 SCRATCH_ROWS = 3
 SCALE_LANES = 2  # An int16 tile ends with its float32 scale, which takes two lanes.
@@ -61,13 +62,17 @@ class Layout:
     def row_bytes(self) -> int:
         return int(np.prod(self.shape(1))) * np.dtype(self.storage).itemsize
 
+    @property
+    def block_rows(self) -> int:
+        return min(BLOCK_VALUES // self.n_classes + 1, BLOCK_ROWS)
+
     def shape(self, n_rows: int) -> tuple[int, int, int]:
         if self.storage == "int16":
             return n_rows, self.tiles, self.width + SCALE_LANES
         return n_rows, self.tiles, self.width
 
     def allocate_scratch(self) -> np.ndarray:
-        """Allocate the working rows for one call of a kernel."""
+        """Allocate the working rows of one thread. A kernel must write them before it reads them."""
         return aligned_zeros((SCRATCH_ROWS, self.tiles, self.width), self.arithmetic)
 
     def pad(self, values: np.ndarray, fill: float | None = None) -> np.ndarray:

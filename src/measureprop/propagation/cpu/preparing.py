@@ -8,7 +8,7 @@ import scipy.sparse as sp
 
 from measureprop.core.rows import iter_sorted_windows
 from measureprop.graph.stored import StoredGraph
-from measureprop.propagation.cpu.layout import BLOCK_ROWS, Layout
+from measureprop.propagation.cpu.layout import Layout
 from measureprop.propagation.cpu.mpi import MpiWorkspace
 from measureprop.propagation.cpu.workspace import Workspace
 from measureprop.propagation.problem import Problem
@@ -69,7 +69,7 @@ def _compute_node_priors(
     nodes = graph.order.to_nodes(np.arange(own.start, own.stop, dtype=np.int32))
     prior = workspace.allocate((len(nodes), layout.n_classes), layout.arithmetic)
     for window in iter_sorted_windows(nodes, PRIOR_WINDOW):
-        for block in row_blocks(len(window), BLOCK_ROWS):
+        for block in row_blocks(len(window), layout.block_rows):
             prior[window[block]] = compute_priors(nodes[window[block]])
     return workspace.assemble(prior)
 
