@@ -10,6 +10,12 @@ from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagat
 from measureprop.graph import Graph
 from measureprop.model_selection import out_of_fold
 from measureprop.model_selection.task import FOLD_MEAN_TOL
+from measureprop.propagation.cpu.measure_correction import (
+    MIN_PRIOR_TO_DEGREE,
+    build_measure_hierarchy,
+)
+from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.problem import Problem
 from measureprop.propagation.settling import MAX_SAMPLE_NODES, Settling
 from measureprop.utils.checks import InputError
 
@@ -57,6 +63,19 @@ def test_the_papers_iterations_and_a_lowered_tol_ignore_it(blobs, estimator):
     X, y, graph = blobs
     loose = clone(estimator).set_params(mean_tol=0.5)
     assert loose.fit(X, y, graph=graph).n_iter_ == estimator.fit(X, y, graph=graph).n_iter_
+
+
+def test_a_strong_prior_needs_no_hierarchy(blobs):
+    X, y, graph = blobs
+    exact = MeasurePropagation(nu=0.01 * MIN_PRIOR_TO_DEGREE * graph.stored.mean_degree * 1.01)
+    early = clone(exact).set_params(mean_tol=0.03)
+    problem = Problem.from_matrices(graph.weights, np.eye(5)[y, :4], None)
+    assert build_measure_hierarchy(problem, exact._make_settings(), Workspace())
+    assert build_measure_hierarchy(problem, early._make_settings(), Workspace()) is None
+    exact.fit(X, y, graph=graph)
+    early.fit(X, y, graph=graph)
+    assert early.n_iter_ < exact.n_iter_
+    assert np.mean(early.transduction_ != exact.transduction_) < 0.01
 
 
 def test_a_small_graph_is_solved_to_tol(blobs):

@@ -18,7 +18,7 @@ from measureprop.propagation.hierarchy import Hierarchy
 from measureprop.propagation.precision import Regularised
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import SolverSettings
-from measureprop.propagation.settling import Settling
+from measureprop.propagation.settling import Settling, stops_on_mean
 from measureprop.propagation.solution import Readout, Solution
 from measureprop.propagation.state import Iteration
 from measureprop.runtime.progress import report_progress
@@ -70,7 +70,7 @@ def iterate(
         checkpoints = Checkpoints(workspace, workspace.checkpoints, problem, settings, former)
         n_iter = checkpoints.restore(state)
     may_give_up = settings.dtype == "float32" and settings.tol > 0 and workspace.may_use_float64
-    settling = Settling(state, passes) if Settling.applies_to(passes) else None
+    settling = Settling(state, passes) if stops_on_mean(problem, settings) else None
     met_tol = has_stalled = False
     while n_iter < settings.max_iter and not met_tol and not (has_stalled and may_give_up):
         start = time.perf_counter()

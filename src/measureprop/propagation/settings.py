@@ -57,11 +57,6 @@ class SolverSettings:
         return True
 
     @property
-    def stops_on_mean(self) -> bool:
-        """Whether `mean_tol` applies. Whoever lowers `tol` wants that precision at every node."""
-        return self.mean_tol > 0 and self.tol >= DEFAULT_TOL and self.is_accelerated
-
-    @property
     def n_arrays(self) -> int:
         """The number of arrays of nodes x classes that the solver keeps."""
         raise NotImplementedError

@@ -4,6 +4,8 @@ import numpy as np
 
 from measureprop.propagation.cpu.passes import Passes
 from measureprop.propagation.cpu.unreached import find_zero_rows
+from measureprop.propagation.problem import Problem
+from measureprop.propagation.settings import DEFAULT_TOL, SolverSettings
 from measureprop.propagation.state import Iteration
 
 # The mean is taken over evenly spaced nodes. There are fewer of them with many classes, so that the
@@ -17,6 +19,16 @@ MIN_ITERATIONS = 4
 # estimated as the last one, times the number of iterations, divided by this. The value was fitted
 # on nearest-neighbour graphs.
 ITERATIONS_PER_REMAINING_STEP = 10
+
+
+def stops_on_mean(problem: Problem, settings: SolverSettings) -> bool:
+    """Return whether `mean_tol` applies.
+
+    A user who lowers `tol` wants that precision at every node. On a small graph, the test would
+    cost as much as an iteration.
+    """
+    is_wanted = settings.mean_tol > 0 and settings.tol >= DEFAULT_TOL
+    return is_wanted and settings.is_accelerated and problem.edges.n_rows > MAX_SAMPLE_NODES
 
 
 class Settling:
@@ -34,11 +46,6 @@ class Settling:
         nodes = np.arange(-own.start % stride, len(self.needs_signal), stride)
         self.nodes = nodes[self.needs_signal[nodes]]
         self.sample = self._read_sample()
-
-    @staticmethod
-    def applies_to(passes: Passes) -> bool:
-        """Return False also for a small graph, on which the test costs as much as an iteration."""
-        return passes.settings.stops_on_mean and passes.problem.edges.n_rows > MAX_SAMPLE_NODES
 
     def _read_sample(self) -> np.ndarray:
         """Return each value minus its row's largest, as a shift of a whole row changes nothing."""

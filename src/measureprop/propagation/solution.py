@@ -63,7 +63,7 @@ class Solution:
         The nodes that no label has influenced.
     n_iter : int
     converged : bool
-        Whether `tol` was met, and every node with a path to a label was reached.
+        Whether `tol` or `mean_tol` was met, and every node with a path to a label was reached.
 
     Examples
     --------

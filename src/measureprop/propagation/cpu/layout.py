@@ -72,7 +72,7 @@ class Layout:
         return n_rows, self.tiles, self.width
 
     def allocate_scratch(self) -> np.ndarray:
-        """Allocate the working rows of one thread. A kernel must write them before it reads them."""
+        """Allocate the working rows of one thread. Kernels must not expect zeros in them."""
         return aligned_zeros((SCRATCH_ROWS, self.tiles, self.width), self.arithmetic)
 
     def pad(self, values: np.ndarray, fill: float | None = None) -> np.ndarray:

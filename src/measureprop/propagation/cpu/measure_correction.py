@@ -23,6 +23,7 @@ from measureprop.propagation.hierarchy import (
 )
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settings import MeasureSettings
+from measureprop.propagation.settling import stops_on_mean
 
 # If alpha is under this share of the largest degree, a node's p and q are coupled so weakly that
 # they need separate coarse unknowns.
@@ -34,6 +35,9 @@ MAX_CORRECTION = 0.5  # This bounds the change of log q, as the linearisation fa
 # All classes share one coarse matrix, but a label constrains only its own class. The label's
 # diagonal term is therefore scaled down by this factor.
 LABEL_WEIGHT = 0.7
+# Where nu / mu is at least this share of the mean degree, the prior damps the smooth errors of the
+# average node. A hierarchy then speeds up only the worst nodes, for which `mean_tol` doesn't wait.
+MIN_PRIOR_TO_DEGREE = 0.1
 
 
 def build_measure_hierarchy(
@@ -41,6 +45,10 @@ def build_measure_hierarchy(
 ) -> Hierarchy | None:
     """Build the hierarchy for the objective's Hessian, leaving out the densities of the classes."""
     mu, nu, alpha = settings.mu, settings.nu, settings.alpha
+    if stops_on_mean(problem, settings):
+        mean_degree = workspace.compute_on_root(lambda: problem.graph.mean_degree)
+        if nu / mu >= MIN_PRIOR_TO_DEGREE * mean_degree:
+            return None
 
     def make_fine_level() -> Level:
         edges, degree = problem.edges, degrees(problem.edges)
