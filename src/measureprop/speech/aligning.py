@@ -176,8 +176,14 @@ class AlignedPosterior(PosteriorView):
         classes = np.append(source.classes, new_phones)
         self._codes, self._confidence = _label_frames(aligned.recordings, dataset, classes)
         is_aligned = self._codes >= 0
-        super().__init__(source, classes, np.where(is_aligned, self._codes, source.best()))
+        super().__init__(source, classes)
         self.reached = source.reached | is_aligned
+
+    def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
+        numbers = to_row_numbers(rows, len(self))
+        best = self._codes[numbers]
+        best[best < 0] = self._source.best(numbers[best < 0])
+        return best
 
     def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
         """Give an aligned phone its confidence, and divide the rest as the method would."""

@@ -6,7 +6,7 @@ lengths.
 """
 
 import unicodedata
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -125,8 +125,9 @@ def count_in_contexts(words: list[str], choices: np.ndarray) -> np.ndarray:
         if choice != UNSPOKEN
         for context in contexts
     )
-    rows = [(*map(ord, context), choice, count) for (context, choice), count in counts.items()]
-    return np.array(rows, np.int64).reshape(-1, 2 * MAX_CONTEXT + 3)
+    code_points = np.fromiter(map(ord, "".join(context for context, _ in counts)), np.int64)
+    numbers = np.array([[choice for _, choice in counts], list(counts.values())], np.int64)
+    return np.hstack([code_points.reshape(-1, 2 * MAX_CONTEXT + 1), numbers.T])
 
 
 def _align_letters(examples: list[Example], n_phones: int) -> tuple[list[str], np.ndarray]:
@@ -196,11 +197,15 @@ class G2PModel:
         return replace(self, counts=np.unique(self.counts, axis=0))
 
     @cached_property
-    def _by_context(self) -> dict[str, Counter[int]]:
-        by_context: dict[str, Counter[int]] = defaultdict(Counter)
-        for *context, choice, count in self.counts.tolist():
-            by_context["".join(map(chr, context))][choice] = count
-        return dict(by_context)
+    def _by_context(self) -> dict[str, dict[int, int]]:
+        letters, width = (
+            "".join(map(chr, self.counts[:, :-2].ravel().tolist())),
+            2 * MAX_CONTEXT + 1,
+        )
+        by_context: dict[str, dict[int, int]] = {}
+        for row, (choice, count) in enumerate(zip(*self.counts[:, -2:].T.tolist(), strict=True)):
+            by_context.setdefault(letters[row * width : (row + 1) * width], {})[choice] = count
+        return by_context
 
     @cached_property
     def _alphabet(self) -> set[str]:
@@ -235,7 +240,7 @@ class G2PModel:
         probabilities: Counter[int] = Counter()
         back_off_mass = 1.0
         for counts in filter(None, map(self._by_context.get, reversed(contexts))):
-            total = counts.total() + BACK_OFF * len(counts)
+            total = sum(counts.values()) + BACK_OFF * len(counts)
             probabilities.update({c: back_off_mass * count / total for c, count in counts.items()})
             back_off_mass *= BACK_OFF * len(counts) / total
         if not (likeliest := probabilities.most_common(MAX_CHOICES)):

@@ -32,6 +32,8 @@ from measureprop.utils.checks import InputError
 # The cache holds each value in float32, and about half as much again in the entries for each file.
 STORED_BYTES_PER_VALUE = 6
 FILES_PER_THREAD = 8  # Progress is reported after each batch of 8 files per thread.
+# Each file's frames are read three times, so up to this many bytes of them are held in memory.
+MAX_HELD_BYTES = 1 << 27
 Projection = np.ndarray | LayerAxes | None  # onto the principal components, if any are kept
 
 
@@ -131,6 +133,8 @@ class FrameExtractor:
         self.recipe, self.context, self.projection = features.recipe, context, projection
         code_key = features.cache_key()
         self._recipe_key = [*self.recipe.extraction_key(), *([code_key] if code_key else [])]
+        self._held: dict[Recording, np.ndarray] = {}
+        self._n_held_bytes = 0
 
     def _add_revision(self, key: object) -> object:
         return [key, self.recipe.revision] if self.recipe.revision else key
@@ -159,14 +163,22 @@ class FrameExtractor:
 
         return self.context.cache.get("features", self._file_key(recording), build)
 
+    def _read_extracted(self, recording: Recording) -> np.ndarray:
+        held = self._held.get(recording)
+        return self._extract(recording).arrays["frames"] if held is None else held
+
     def _extract_all(self, recordings: Sequence[Recording]) -> list[dict[str, Any] | str]:
         """Extract features, and return each recording's duration and size, or its error message."""
 
         def try_to_extract(recording: Recording) -> dict[str, Any] | str:
             try:
-                return self._extract(recording).info
+                entry = self._extract(recording)
             except InputError as error:
                 return str(error)
+            self._n_held_bytes += entry.arrays["frames"].nbytes
+            if self._n_held_bytes <= MAX_HELD_BYTES:
+                self._held[recording] = entry.arrays["frames"].copy()
+            return entry.info
 
         if not all(map(self._is_cached, recordings)):
             self.recipe.prepare(self.context.device)
@@ -214,6 +226,7 @@ class FrameExtractor:
             for index, ends in zip(kept, pairwise(offsets.tolist()), strict=True)
         }
         self._write_frames(writer, recordings, places, n_fitted)
+        self._held.clear()
         writer.save(
             offsets=offsets,
             kept=np.array(list(kept)),
@@ -231,7 +244,7 @@ class FrameExtractor:
         """
 
         def read_frames(index: int) -> np.ndarray:
-            frames = self._extract(recordings[index]).arrays["frames"].astype(np.float32)
+            frames = self._read_extracted(recordings[index]).astype(np.float32)
             return framing.append_deltas(frames, self.recipe.deltas)
 
         groups = number_groups(recordings, self.recipe.normalize)

@@ -80,7 +80,7 @@ class WindowExtractor(FrameExtractor):
 
         def apply(window: Window) -> list[Result]:
             def build(writer: Writer) -> None:
-                mels = [self._extract(recordings[e.recording]).arrays["frames"] for e in window]
+                mels = [self._read_extracted(recordings[e.recording]) for e in window]
                 writer.save(states=self.recipe.encode_window(window, mels))
 
             states = cache.get("states", self._window_key(recordings, window), build)
