@@ -233,6 +233,18 @@ def test_speakers_tiers_without_a_transcript_have_their_gaps_filled(labeller, ro
     assert "a s u" in texts(again["phones"])
 
 
+@pytest.mark.parametrize("write", [write_elan, write_voice_tags, write_kaldi])
+def test_correcting_one_speakers_words_keeps_the_others_text(labeller, root, full, write):
+    write(root)
+    tiers = read_tiers(full / "talk.TextGrid")
+    del tiers["Ann"], tiers["Bo"]  # The turns are in the other file alone.
+    first, *others = tiers["Ann - words"].labelled
+    tiers["Ann - words"] = Tier("Ann - words", [first._replace(label="sa"), *others])
+    again = correct_and_export(labeller, root, tiers)
+    assert texts(again["Ann - words"]) == "sa" + said_by("Ann").removeprefix("fa")
+    assert texts(again["Bo - words"]) == said_by("Bo")
+
+
 def test_an_accepted_speaker_keeps_their_words(labeller, root, full):
     tiers = read_tiers(full / "talk.TextGrid")
     del tiers["Ann - label source"]

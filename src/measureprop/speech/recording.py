@@ -20,7 +20,7 @@ class Transcript(NamedTuple):
 
     passages: list[Passage]
     overlapped: list[Passage]  # These aren't aligned, as they overlap others of the same speaker.
-    is_in_textgrid: bool  # If so, its times are on the TextGrid's time axis.
+    textgrid_speakers: set[str]  # Their times are on the TextGrid's time axis.
 
 
 class Piece(NamedTuple):

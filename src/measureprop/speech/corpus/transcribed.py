@@ -60,7 +60,8 @@ def _compare_phones(written: Counter[str], labels: Counter[str], source: str) ->
 def _find_span(passage: Passage, recording: Recording) -> Span:
     """Return the part of the audio that a passage covers."""
     source, duration = recording.template or recording.alignment, recording.duration
-    is_in_textgrid = recording.transcript and recording.transcript.is_in_textgrid
+    transcript = recording.transcript
+    is_in_textgrid = transcript and passage.speaker in transcript.textgrid_speakers
     shift = source.start_time(duration) if source and is_in_textgrid else 0.0
     times = np.clip(np.array(passage.span or (0, duration)) - shift, 0, duration).round(9)
     return float(times[0]), float(times[1]) if times[1] < duration - 1e-8 else duration

@@ -72,14 +72,28 @@ class TranscriptFinder:
     _faults: dict[str, str] = field(default_factory=dict)
     _tiers_seen: dict[str, Tier] = field(default_factory=dict)
 
+    def _list_speakers_without_text(self, name: str) -> set[str]:
+        """Return the speakers who have a tier of phones, but no part in the transcript so far."""
+        grid, transcript = self.recordings[name].textgrid, self.recordings[name].transcript
+        named = {passage.speaker for passage in transcript.passages} if transcript else {""}
+        return set(grid.speakers) - named - {""} if grid and "" not in named else set()
+
     def _add(
         self, name: str, passages: list[Passage], path: Path, *, in_textgrid: bool = False
     ) -> None:
-        if passages:
-            self.matches.unused.pop(path, None)
-        if passages and not self.recordings[name].transcript:
-            self.recordings[name].transcript = Transcript(*separate_overlaps(passages), in_textgrid)
-            self._faults.pop(name, None)
+        if not passages:
+            return
+        self.matches.unused.pop(path, None)
+        recording, speakers = self.recordings[name], {p.speaker for p in passages if in_textgrid}
+        if earlier := recording.transcript:
+            # If one speaker's words were corrected in an export, the others keep this file's text.
+            missing = self._list_speakers_without_text(name)
+            if not (added := [passage for passage in passages if passage.speaker in missing]):
+                return
+            passages = [*earlier.passages, *earlier.overlapped, *added]
+            speakers = earlier.textgrid_speakers
+        recording.transcript = Transcript(*separate_overlaps(passages), speakers)
+        self._faults.pop(name, None)
 
     def _read_tiers(self, tiers: list[Tier], path: Path) -> list[Passage]:
         self._tiers_seen |= {tier.name: tier for tier in tiers}
@@ -115,7 +129,7 @@ class TranscriptFinder:
         return [parse_plain_transcript(content, self.recordings[name].path)]
 
     def _add_own_file(self, name: str, path: Path, files_of_name: list[Path]) -> None:
-        if self.recordings[name].transcript:
+        if self.recordings[name].transcript and not self._list_speakers_without_text(name):
             return
         if path.suffix.lower() in SUBTITLE_SUFFIXES:  # such as a.en.srt and a.fr.srt
             versions = [p for p in files_of_name if _rank_file(p)[:3] == _rank_file(path)[:3]]
