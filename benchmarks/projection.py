@@ -21,6 +21,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         demand = Demand(
             n_rows=N_FRAMES,
             n_columns=FRAME_WIDTH * CONTEXT_FRAMES,
+            frame_width=FRAME_WIDTH,
             n_neighbors=10,
             n_classes=53,
             footprint=estimate_footprint(replace(DEFAULTS, dtype=dtype), 53),

@@ -109,7 +109,6 @@ def test_new_rows_are_labelled_also_by_a_saved_model(method, tmp_path):
 
 def test_the_search_for_new_rows_never_follows_the_functions_edges(monkeypatch):
     monkeypatch.setattr(queries, "is_exact_search_cheap", lambda *_: False)
-    monkeypatch.delattr(queries, "tune_beam_width")
     model = MeasurePropagation(graph_function=lambda X: radius_graph(X, radius=0.3)).fit(X, Y)
     found = model.graph_.nearest(NEW, 1, Runtime())
     assert_array_equal(found.indices[:, 0], cdist(NEW, X).argmin(axis=1))

@@ -10,8 +10,6 @@ from sklearn.datasets import load_digits
 
 from measureprop import MeasurePropagation, Runtime
 from measureprop.graph import Graph, knn_graph, nearest_neighbors, order_nodes
-from measureprop.graph.search.exact import Neighbors
-from measureprop.graph.search.queries import tune_beam_width
 from tests.helpers import few_labels, random_problem
 
 DIGITS, TRUTH = load_digits(return_X_y=True)
@@ -57,15 +55,17 @@ def test_approximate_search_reports_its_recall():
     assert graph.health()["recall"] == pytest.approx(recall, abs=0.01)
 
 
-@pytest.mark.parametrize("in_memory", [True, False])
-def test_the_beam_search_finds_the_neighbours_of_new_points(monkeypatch, in_memory):
-    graph, queries = Graph.build(DIGITS[:1500], ordering="multilevel"), DIGITS[1500:]
+@pytest.mark.parametrize("search", ["exact", "approximate"])
+@pytest.mark.parametrize("memory_limit", [None, "1MB"])
+def test_the_index_finds_the_neighbours_of_new_points(monkeypatch, search, memory_limit):
+    graph = Graph.build(DIGITS[:1500], ordering="multilevel", search=search)
+    queries = DIGITS[1500:]
     exact = graph.nearest(queries, 10, Runtime())
+    assert (graph.geometry.outline is None) == (search == "exact")
     monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
-    monkeypatch.setattr("measureprop.graph.search.queries.N_ENTRY_POINTS", 40)
-    monkeypatch.setattr("measureprop.graph.search.exact.STREAM_VALUES", 64 * 200)
-    found = graph.nearest(queries, 10, Runtime(memory_limit=None if in_memory else "1MB"))
-    assert ("points" in vars(graph._finder)) == in_memory
+    monkeypatch.setattr("measureprop.graph.search.queries.QUERY_BLOCK", 200)
+    found = graph.nearest(queries, 10, Runtime(memory_limit=memory_limit))
+    assert graph.geometry.outline is not None
     assert (np.diff(np.sort(found.indices)) > 0).all()
     assert np.mean(found.distances <= exact.distances[:, -1:] * 1.0001) > 0.98
     assert_allclose(
@@ -75,15 +75,15 @@ def test_the_beam_search_finds_the_neighbours_of_new_points(monkeypatch, in_memo
     )
 
 
-def test_the_beam_widens_until_it_reaches_the_target_recall():
-    truth = Neighbors(np.zeros((10, 1)), np.ones((10, 1)))
-
-    def search_needing(needed):
-        return lambda width: truth._replace(distances=truth.distances + (width < needed))
-
-    assert [tune_beam_width(search_needing(needed), truth) for needed in (1, 300)] == [96, 384]
-    with pytest.warns(UserWarning, match="Only 0%"):
-        assert tune_beam_width(search_needing(10**6), truth) == 768
+def test_many_new_points_tune_their_probes_and_warn_of_a_low_recall(monkeypatch):
+    monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
+    monkeypatch.setattr("measureprop.graph.search.queries.MIN_TUNED_ROWS", 100)
+    X, queries = points(3000, 20), points(300, 20, 1)
+    graph, radii = Graph.build(X), np.sort(cdist(queries, X))[:, 9:10]
+    assert 0.9 < np.mean(graph.nearest(queries, 10, Runtime()).distances <= radii * 1.0001) < 0.99
+    monkeypatch.setattr("measureprop.graph.search.index.PROBE_COUNTS", [1])
+    with pytest.warns(UserWarning, match="of the new rows' true neighbours are found"):
+        graph.nearest(queries, 10, Runtime())
 
 
 @pytest.mark.parametrize(

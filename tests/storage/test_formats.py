@@ -15,7 +15,7 @@ from sklearn.pipeline import make_pipeline
 from measureprop import Blend, Labeller, Runtime
 from measureprop.core.probe import Probe
 from measureprop.estimators.network import Network
-from measureprop.graph import Graph, knn_graph
+from measureprop.graph import Graph
 from measureprop.speech.alignment.boundary_detector import Detector
 from measureprop.speech.alignment.departures import Departures
 from measureprop.speech.alignment.folded_probe import FoldedProbe
@@ -39,12 +39,11 @@ KINDS = {
     "context_rows": "frames offsets centres context",
     "departures": "logits keys weights",
     "edges": "indptr indices data",
-    "exact_geometry": "rows space similarity searched",
     "folded_probe": "features probe",
     "forest": "classes roots features thresholds children leaves",
     "fusion": "network window vote graph_weight adaptation",
     "gaussians": "means variances",
-    "geometry": "rows space similarity searched",
+    "geometry": "rows space similarity searched outline",
     "graph": "edges order places component geometry notes",
     "kernel_expansion": "space centres sigma weights intercepts",
     "letter_model": "counts n_phones",
@@ -61,6 +60,7 @@ KINDS = {
     "readout": "base gain exponential",
     "retimer": "boundaries",
     "scale_columns": "mean scale",
+    "search_outline": "arrays info",
     "second_search": "probe departures",
     "similarity": "bandwidth n_neighbors given",
     "soft_vote": "classes voters weights",
@@ -120,7 +120,9 @@ def manifests(tmp_path_factory):
     add_second_search(labellers["v4/models/letters"])
     members = {"bayes": GaussianNB(), "svd": make_pipeline(TruncatedSVD(1), LogisticRegression())}
     labellers["blend"] = Labeller(Blend(members)).fit(X, Y)
-    labellers["function"] = Labeller("mp", graph=knn_graph, calibrate=False).fit(X, Y)
+    labellers["indexed"] = Labeller("mp", graph={"search": "approximate", "n_neighbors": 3}).fit(
+        X, Y
+    )
     labellers["probe"] = Labeller("probe", calibrate=False).fit(X, Y)
     labellers["sparse"] = Labeller("mp", calibrate=False).fit(sp.csr_array(X), Y)
     return {
@@ -178,9 +180,9 @@ def test_the_cache_keeps_its_keys_and_the_names_of_its_arrays(tmp_path):
     for path in tmp_path.glob("v1/*/*/manifest.json"):
         manifest = read_manifest(path.parent)
         found[manifest["kind"]] = (path.parent.name, set(manifest["arrays"]), manifest["info"])
-    assert found["neighbors"][:2] == ("c21d8a054b882a30c9399689", {"indices", "distances"})
+    assert found["neighbors"][:2] == ("35218db31ce66b6b28fbb065", {"indices", "distances"})
     edges = {"indptr", "indices", "data"}
-    assert found["graph"][:2] == ("0f95ec6566a008ee1d465c0f", {*edges, "component"})
+    assert found["graph"][:2] == ("b3f2d5a5b2f5d57cce9507db", {*edges, "component"})
     assert set(found["graph"][2]["similarity"]) == {"bandwidth", "n_neighbors", "given"}
 
 

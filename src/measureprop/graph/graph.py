@@ -288,7 +288,7 @@ class Graph:
             raise InputError(
                 "This graph was given as weights, so it can't find the neighbours of new rows."
             )
-        return NodeFinder(self.stored, self.geometry)
+        return NodeFinder(self.geometry, self.notes.get("recall", 1.0))
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Find the `k` nearest nodes of each new row."""

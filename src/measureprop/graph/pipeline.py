@@ -14,13 +14,13 @@ from measureprop.graph.copies import Points, write_points
 from measureprop.graph.csr import Allocate, Csr, make_allocator
 from measureprop.graph.functions import GraphFunction
 from measureprop.graph.ordering import write_ordered_graph
-from measureprop.graph.search.approximate import ApproximateSearch
+from measureprop.graph.search.approximate import ApproximateSearch, read_outline
 from measureprop.graph.search.exact import Neighbors, stream_search
 from measureprop.graph.search.neighbors import draw_seed, search_rows, should_search_exactly
 from measureprop.graph.search.queries import QUERY_BLOCK
 from measureprop.graph.settings import GraphSettings
 from measureprop.graph.space import Space
-from measureprop.graph.stored import ExactGeometry, Geometry, StoredGraph
+from measureprop.graph.stored import Geometry, StoredGraph
 from measureprop.graph.weights import Similarity, TemporalEdges, symmetrise
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
@@ -30,7 +30,7 @@ from measureprop.runtime.storage import Entry, Writer, digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
-SEARCH_VERSION = 5  # Part of a cache key. Raise it when a change gives other neighbours.
+SEARCH_VERSION = 6  # Part of a cache key. Raise it when a change gives other neighbours.
 POINTS_VERSION = 3  # Part of a cache key. Raise it when a change gives other distinct points.
 MIN_RECALL = 0.7  # A lower recall causes a warning.
 SHARDS_PER_PIECE = 4  # The edges of this many shards are symmetrised and ordered at once.
@@ -89,7 +89,7 @@ def build_from_function(
         edges = Csr.from_arrays(**cache.get("weights", parts, compute).arrays)
     stored = order_given_graph(edges, settings.ordering, runtime, n_parts, None)
     similarity = Similarity(None, settings.n_neighbors, given=False)
-    return stored, ExactGeometry(rows, space, similarity, cache_key=key)
+    return stored, Geometry(rows, space, similarity, cache_key=key)
 
 
 def _warn_of_problems(
@@ -236,9 +236,9 @@ class Pipeline:
 
         def search_all(writer: Writer) -> None:
             search, seed = self.settings.search, self.random_state
-            found, recall = search_rows(rows, self.space, self.k, search, n_threads, seed, device)
-            writer.save(**found._asdict())
-            writer.info["recall"] = recall
+            found, summary = search_rows(rows, self.space, self.k, search, n_threads, seed, device)
+            writer.save(**found._asdict(), **summary.arrays)
+            writer.info.update(summary.info)
 
         if self.shard_rows or self.runtime.n_ranks > 1:
             key = self.neighbors_key
@@ -301,8 +301,10 @@ class Pipeline:
         similarity = Similarity(kernel["bandwidth"], kernel["n_neighbors"], kernel["given"])
         cache_key = None if self.runtime.cache_dir is None else self.neighbors_key
         searched = None if self.searched is self.rows else self.points.searched
-        geometry = Geometry(self.rows, self.space, similarity, searched, cache_key)
-        # An exact search in blocks stores no recall.
+        geometry = Geometry(
+            self.rows, self.space, similarity, searched, cache_key, read_outline(found)
+        )
+        # An exact search stores no recall.
         notes = self.points.notes | {"recall": found.info.get("recall", 1.0)}
         _warn_of_problems(found.arrays["distances"], similarity, notes)
         stored = StoredGraph.from_entry(entry)

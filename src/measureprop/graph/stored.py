@@ -83,7 +83,7 @@ class StoredGraph:
         return cls(edges, NodeOrder(arrays.get("order")), arrays["component"])
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(eq=False)
 class Geometry:
     """The rows, coordinates and kernel that a graph was built from, for searching new rows."""
 
@@ -92,7 +92,4 @@ class Geometry:
     similarity: Similarity
     searched: np.ndarray | None = None  # the rows that can be a neighbour, if not all can
     cache_key: str | None = None  # the key of the neighbour lists, if they are cached
-
-
-class ExactGeometry(Geometry):
-    """The geometry of a graph whose edges may not lead to near rows, so no search follows them."""
+    outline: Entry | None = None  # the search index without its points, once there is one

@@ -14,7 +14,7 @@ from sklearn.utils.validation import has_fit_parameter
 from measureprop.core.column_scales import ColumnScales, TestedColumn
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.proportions import PROPORTIONS_WARNING
-from measureprop.core.rows import Subset, values_per_row
+from measureprop.core.rows import Subset, find_frame_width, values_per_row
 from measureprop.estimators.base import PartlyLabelledClassifier as Estimator
 from measureprop.estimators.kernel_machines import S3PCM
 from measureprop.estimators.method import Method
@@ -64,6 +64,7 @@ def plan_fit(
     demand = Demand(
         n_rows=sizes.n_rows,
         n_columns=sizes.n_columns,
+        frame_width=sizes.frame_width * graph.shares_frames,
         n_classes=sizes.n_classes,
         n_neighbors=min(graph.n_neighbors, sizes.n_rows) if searches else 0,
         n_given_edges=n_edges or 0,
@@ -113,7 +114,8 @@ class Task:
             return self.shared_plan
         dataset, n_columns = self.dataset, values_per_row(self.dataset.rows)
         n_labels = self.max_labels or int(np.count_nonzero(dataset.labels >= 0))
-        sizes = Sizes(len(dataset.labels), n_columns, len(dataset.classes), n_labels)
+        width = find_frame_width(dataset.rows)
+        sizes = Sizes(len(dataset.labels), n_columns, len(dataset.classes), n_labels, width)
         n_edges = None if dataset.weights is None else dataset.weights.nnz
         return plan_fit(estimator, self.graph_defaults, self.runtime, sizes, n_edges)
 

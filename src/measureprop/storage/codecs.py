@@ -27,7 +27,7 @@ from measureprop.estimators.vote import ClassifierPrior, NeighborVote
 from measureprop.graph.csr import Csr
 from measureprop.graph.graph import Graph
 from measureprop.graph.space import Space
-from measureprop.graph.stored import ExactGeometry, Geometry, NodeOrder, StoredGraph
+from measureprop.graph.stored import Geometry, NodeOrder, StoredGraph
 from measureprop.graph.weights import Similarity
 from measureprop.hmm.decoder import Decoder
 from measureprop.model_selection.blend import BlendPredictor
@@ -147,8 +147,8 @@ CODECS = {
         places="stored.order.shared_positions",
         component="stored.component",
     ),
-    "exact_geometry": attribute_codec(ExactGeometry, "rows space similarity searched"),
-    "geometry": attribute_codec(Geometry, "rows space similarity searched"),
+    "geometry": attribute_codec(Geometry, "rows space similarity searched outline"),
+    "search_outline": attribute_codec(Entry, "arrays info"),
     "context_rows": attribute_codec(ContextRows, "frames offsets centres context"),
     "space": attribute_codec(Space, "transform unit_length sparse", centre="origin"),
     "similarity": attribute_codec(Similarity, "bandwidth n_neighbors given"),

@@ -16,7 +16,12 @@ from numpy.typing import DTypeLike
 from measureprop.core.rows import Rows, sample_evenly
 from measureprop.graph.search.coordinates import Coordinates, choose_unit
 from measureprop.graph.search.exact import Neighbors, compute_recall, needs_float64, stream_search
-from measureprop.graph.search.index import POINTS_PER_CELL, TARGET_RECALL, SearchIndex
+from measureprop.graph.search.index import (
+    POINTS_PER_CELL,
+    TARGET_RECALL,
+    SearchIndex,
+    extract_outline,
+)
 from measureprop.graph.search.ivf import IvfBuilder
 from measureprop.graph.space import Space
 from measureprop.runtime.cache import Arrays, Cache
@@ -32,6 +37,14 @@ PAIR_EVERY = 15  # Every 15th sampled row is compared with the next row, to dete
 EXPLAINED_SHARE = 0.9
 EXPLAINED_SHARE_IN_TIME = 0.75
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on
+OUTLINE_PREFIX = "outline_"  # marks the outline's arrays among those of the neighbours
+
+
+def read_outline(found: Entry) -> Entry | None:
+    """Return the outline that `save_summary` stored with the neighbours, if it did."""
+    names = [name for name in found.arrays if name.startswith(OUTLINE_PREFIX)]
+    arrays = {name.removeprefix(OUTLINE_PREFIX): np.array(found.arrays[name]) for name in names}
+    return Entry(arrays, found.info["outline"]) if arrays else None
 
 
 def _fit_pca(points: Coordinates, offsets: np.ndarray, share: float) -> np.ndarray | None:
@@ -122,10 +135,13 @@ class ApproximateSearch:
         indices, distances = found.drop_self(numbers)
         return Neighbors(indices, distances * np.float64(prepared.info["unit"]))
 
-    def estimate_recall(self, prepared: Entry, found: Neighbors) -> float:
-        """Estimate the recall of `found`, which holds the neighbours of all rows."""
-        farthest = prepared.arrays["truth"][:, -1:] * prepared.info["unit"]
-        return compute_recall(found.distances[prepared.arrays["sample"]], farthest)
+    def save_summary(self, prepared: Entry, found: Neighbors, writer: Writer) -> None:
+        """Add to the neighbours of all rows their estimated recall, and the index's outline."""
+        farthest = prepared.arrays["truth"][:, -1:] * np.float64(prepared.info["unit"])
+        recall = compute_recall(found.distances[prepared.arrays["sample"]], farthest)
+        outline = extract_outline(prepared)
+        writer.info.update(recall=recall, outline=outline.info)
+        writer.save(**{OUTLINE_PREFIX + name: array for name, array in outline.arrays.items()})
 
     def run_in_shards(self, shard_rows: int, cache: Cache, key: str) -> Entry:
         """Search all rows. Each shard is cached, so that ranks share the work and can resume it."""
@@ -138,7 +154,7 @@ class ApproximateSearch:
             return self.find_neighbors(prepared(), shard)._asdict()
 
         def finish(found: Arrays, writer: Writer) -> None:
-            writer.info["recall"] = self.estimate_recall(prepared(), Neighbors(**found))
+            self.save_summary(prepared(), Neighbors(**found), writer)
             writer.save(pieces=prepared().arrays["cells0"])  # to order the graph piece by piece
 
         entry = cache.get_in_parts("neighbors", key, shards, search_shard, finish)

@@ -9,7 +9,7 @@ import scipy.sparse as sp
 import sklearn
 from numpy.typing import DTypeLike
 
-from measureprop.core.rows import Matrix, Rows
+from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows
 from measureprop.graph.space import Space
 from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
@@ -20,7 +20,7 @@ MANY_QUERIES = 2048  # More queries than this justify building a k-d tree, or us
 EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for rounding.
 SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
 MAX_INSERTION_SIZE = 256  # For longer lists, partitioning is faster than insertion.
-STREAM_VALUES = 1 << 22  # the size of a block of rows that is embedded and searched at once
+STREAM_VALUES = 1 << 24  # the size of a block of rows that is embedded and searched at once
 # Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
 # distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
 MAX_FLOAT32_RATIO = 1000
@@ -236,7 +236,9 @@ def split_into_blocks(rows: Rows, space: Space | None) -> list[slice]:
     """Divide the rows into blocks that are small enough to embed at once."""
     if space and space.sparse:
         return [slice(0, rows.shape[0])]
-    return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
+    return row_blocks(
+        rows.shape[0], (STREAM_VALUES if space else BLOCK_VALUES) // rows.shape[1] + 1
+    )
 
 
 def stream_search(

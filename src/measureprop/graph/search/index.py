@@ -11,16 +11,17 @@ from typing import Self
 
 import numpy as np
 
+from measureprop.graph.csr import Allocate
 from measureprop.graph.search.coordinates import Coordinates
 from measureprop.graph.search.exact import Neighbors, compute_recall, stream_search
-from measureprop.graph.search.ivf import BLOCK_ROWS, IvfIndex
+from measureprop.graph.search.ivf import BLOCK_ROWS, IvfIndex, assign_cells, pack_panels
 from measureprop.graph.search.packed import make_lists, unpack
 from measureprop.graph.search.rerank import rerank
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, row_blocks
 
 POINTS_PER_CELL = 192  # the mean size of an IVF cell
-TARGET_RECALL = 0.935  # This leaves room for the sample's error, so that the recall is above 0.9.
+TARGET_RECALL = 0.94  # This leaves room for the sample's error, so that the recall is above 0.9.
 PROBE_COUNTS = [3 * 2**step for step in range(8)]  # Tuning tries these, and interpolates.
 MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes recovers a smaller share of the misses.
 # The index returns k candidates, EXTRA_CANDIDATES or k / 2 more, and one for each probe up to 2k.
@@ -30,6 +31,18 @@ MAX_STRIDED_PROBES = 48  # In time order, every second row asks the index if thi
 SAMPLE_CONTEXT = 6  # In time order, a sampled row is searched with this many rows on each side.
 RERANK_BLOCK_ROWS = 512  # The points that these rows read stay in the CPU cache for both passes.
 MAX_BLOCK_CANDIDATES = 1 << 20  # bounds one thread's memory when k is large
+# An outline leaves out these arrays. Saved models store the others under their names.
+REFILLED = ("frames", "starts", "scales", "starts0", "members0", "values0", "sample", "truth")
+
+
+def extract_outline(prepared: Entry) -> Entry:
+    """Return the small part of an index that takes long to find: its axes, centres and cells."""
+    arrays = {
+        name: np.array(array) for name, array in prepared.arrays.items() if name not in REFILLED
+    }
+    return Entry(
+        arrays, {name: prepared.info[name] for name in ("unit", "n_probes", "follows_time")}
+    )
 
 
 @dataclass(frozen=True)
@@ -47,6 +60,16 @@ class SearchIndex:
         ivf, axes = IvfIndex.from_arrays(entry.arrays), entry.arrays.get("axes")
         return cls(points, axes, ivf, entry.info["follows_time"], window)
 
+    @classmethod
+    def from_outline(
+        cls, outline: Entry, points: Coordinates, window: int, allocate: Allocate, team: Team
+    ) -> Self:
+        """Complete the index that `extract_outline` has emptied of its points."""
+        arrays, read = outline.arrays, partial(points.project, outline.arrays.get("axes"))
+        panels = pack_panels(read, arrays["cells0"], arrays["centres0"], window, allocate, team)
+        filled = arrays | {f"{name}0": array for name, array in panels._asdict().items()}
+        return cls.from_entry(Entry(filled, outline.info), points, window)
+
     def _find_candidates(
         self, queries: Coordinates, rows: np.ndarray, k: int, n_probes: int, team: Team
     ) -> np.ndarray:
@@ -56,8 +79,13 @@ class SearchIndex:
         if queries is self.points:
             cells = self.ivf.cells[rows]
         else:
-            find_cells = lambda block: self.ivf.find_cells(queries.project(self.axes, rows[block]))  # noqa: E731
-            cells = np.concatenate(team.map(find_cells, blocks))
+            assert self.ivf.quantiser is not None
+            cells = assign_cells(
+                lambda some: queries.project(self.axes, rows[some]),
+                len(rows),
+                self.ivf.quantiser,
+                team,
+            )
         # Sorted by cell, the queries of one block probe mostly the same cells.
         by_cell = np.argsort(cells, kind="stable")
         candidates = np.empty((len(rows), width), np.int32)

@@ -115,11 +115,6 @@ class IvfIndex:
         """Search an index that serves as a quantiser, whose points are another's centres."""
         return self.nearest(queries, k, MIN_PROBES + int(PROBES_PER_CENTRE * k))
 
-    def find_cells(self, queries: np.ndarray) -> np.ndarray:
-        """Return the cell whose centre is nearest to each query."""
-        assert self.quantiser is not None
-        return self.quantiser.nearest_centres(queries, 1)[:, 0]
-
     def to_arrays(self, level: int = 0) -> dict[str, np.ndarray]:
         arrays = self.panels._asdict() | {"cells": self.cells}
         own = {f"{name}{level}": array for name, array in arrays.items()}
@@ -132,6 +127,45 @@ class IvfIndex:
         return cls(panels, quantiser, arrays[f"cells{level}"])
 
 
+def assign_cells(read: Read, n_points: int, quantiser: IvfIndex, team: Team) -> np.ndarray:
+    """Return the cell whose centre is nearest to each point."""
+
+    def find(block: slice) -> np.ndarray:
+        return quantiser.nearest_centres(read(np.arange(block.start, block.stop)), 1)[:, 0]
+
+    return np.concatenate(team.map(find, row_blocks(n_points, BLOCK_ROWS)))
+
+
+def pack_panels(
+    read: Read, cells: np.ndarray, centres: np.ndarray, window: int, allocate: Allocate, team: Team
+) -> Panels:
+    """Store each point in its cell. The points are read `window` consecutive ones at a time."""
+    order, bounds = counting_sort(cells, len(centres))
+    starts = np.append(0, np.cumsum(-(-np.diff(bounds) // PANEL_WIDTH)))
+    shifts = PANEL_WIDTH * starts[:-1] - bounds[:-1]
+    members = np.full((starts[-1], PANEL_WIDTH), -1, np.int32)
+    shape = (len(members), centres.shape[1] + 1, PANEL_WIDTH)
+    values = allocate("values0", shape, centres.dtype)
+    values[:, -1] = np.inf
+
+    def write(positions: np.ndarray) -> None:
+        rows = order[positions]
+        own = cells[rows]
+        panel, lane = np.divmod(positions + shifts[own], PANEL_WIDTH)
+        lane = (lane + LANE_ROTATION * own) % PANEL_WIDTH
+        members[panel, lane] = rows
+        residuals = read(rows) - centres[own]
+        values[panel, :-1, lane] = residuals
+        is_narrow = values.dtype == np.float32
+        values[panel, -1, lane] = np.vecdot(residuals, residuals) if is_narrow else 0
+
+    for span in row_blocks(len(cells), window):
+        positions = np.flatnonzero((order >= span.start) & (order < span.stop))
+        blocks = row_blocks(len(positions), BLOCK_ROWS)
+        team.map(write, [positions[block] for block in blocks])
+    return Panels(*map(read_only, (centres, starts, members, values)))
+
+
 @dataclass(frozen=True)
 class IvfBuilder:
     """Builds IVF indexes. Points may be on disk, and `window` of them fit in memory."""
@@ -140,17 +174,13 @@ class IvfBuilder:
     team: Team
     window: int
 
-    def _assign_cells(self, read: Read, n_points: int, centres: IvfIndex) -> np.ndarray:
-        def find(block: slice) -> np.ndarray:
-            return centres.nearest_centres(read(np.arange(block.start, block.stop)), 1)[:, 0]
-
-        return np.concatenate(self.team.map(find, row_blocks(n_points, BLOCK_ROWS)))
-
     def _build_quantiser(self, centres: np.ndarray) -> IvfIndex:
         if len(centres) > MAX_FLAT_CENTRES:
             return self.build(centres.__getitem__, len(centres), CENTRES_PER_CELL)
         cells, median = np.zeros(len(centres), np.int32), np.median(centres, axis=0, keepdims=True)
-        panels = self._pack_panels(centres.__getitem__, cells, median, allocate_in_memory)
+        panels = pack_panels(
+            centres.__getitem__, cells, median, len(centres), allocate_in_memory, self.team
+        )
         return IvfIndex(panels, None, cells)
 
     def _fit_centres(self, read: Read, n_points: int, n_cells: int) -> np.ndarray:
@@ -161,7 +191,7 @@ class IvfBuilder:
         centres = sample[self.rng.choice(n_sampled, n_cells, replace=False)]
         for _ in range(KMEANS_ITERATIONS):
             index = self._build_quantiser(centres)
-            nearest = self._assign_cells(sample.__getitem__, n_sampled, index)
+            nearest = assign_cells(sample.__getitem__, n_sampled, index, self.team)
             used, cluster, sizes = np.unique(nearest, return_inverse=True, return_counts=True)
             shares = (1 / sizes[cluster]).astype(sample.dtype)
             centres = sp.csr_array((shares, (cluster, np.arange(n_sampled)))) @ sample
@@ -169,42 +199,15 @@ class IvfBuilder:
             return centres[_order_by_bisection(centres)]
         return centres[np.argsort(index.cells[used], kind="stable")]
 
-    def _pack_panels(
-        self, read: Read, cells: np.ndarray, centres: np.ndarray, allocate: Allocate
-    ) -> Panels:
-        order, bounds = counting_sort(cells, len(centres))
-        starts = np.append(0, np.cumsum(-(-np.diff(bounds) // PANEL_WIDTH)))
-        shifts = PANEL_WIDTH * starts[:-1] - bounds[:-1]
-        members = np.full((starts[-1], PANEL_WIDTH), -1, np.int32)
-        shape = (len(members), centres.shape[1] + 1, PANEL_WIDTH)
-        values = allocate("values0", shape, centres.dtype)
-        values[:, -1] = np.inf
-
-        def write(positions: np.ndarray) -> None:
-            rows = order[positions]
-            own = cells[rows]
-            panel, lane = np.divmod(positions + shifts[own], PANEL_WIDTH)
-            lane = (lane + LANE_ROTATION * own) % PANEL_WIDTH
-            members[panel, lane] = rows
-            residuals = read(rows) - centres[own]
-            values[panel, :-1, lane] = residuals
-            is_narrow = values.dtype == np.float32
-            values[panel, -1, lane] = np.vecdot(residuals, residuals) if is_narrow else 0
-
-        for window in row_blocks(len(cells), self.window):
-            positions = np.flatnonzero((order >= window.start) & (order < window.stop))
-            blocks = row_blocks(len(positions), BLOCK_ROWS)
-            self.team.map(write, [positions[block] for block in blocks])
-        return Panels(*map(read_only, (centres, starts, members, values)))
-
     def build(
         self, read: Read, n_points: int, cell_size: int, allocate: Allocate = allocate_in_memory
     ) -> IvfIndex:
         """Index the points, in cells of the mean size `cell_size`."""
         centres = self._fit_centres(read, n_points, -(-n_points // cell_size))
         quantiser = self._build_quantiser(centres)
-        cells = self._assign_cells(read, n_points, quantiser)
-        return IvfIndex(self._pack_panels(read, cells, centres, allocate), quantiser, cells)
+        cells = assign_cells(read, n_points, quantiser, self.team)
+        panels = pack_panels(read, cells, centres, self.window, allocate, self.team)
+        return IvfIndex(panels, quantiser, cells)
 
 
 def _order_by_bisection(points: np.ndarray) -> np.ndarray:

@@ -53,20 +53,22 @@ def search_rows(
     n_threads: int,
     random_state: Seed,
     device: str = CPU,
-) -> tuple[Neighbors, float]:
-    """Find the neighbours of every row in memory, and estimate their recall."""
+) -> tuple[Neighbors, Entry]:
+    """Find the neighbours of every row in memory. Also returns an approximate search's summary."""
     n = rows.shape[0]
     k = min(k, n - 1)
     if should_search_exactly(rows, space.sparse, k, search):
         points = space.embed(rows)
-        return exact_search(points, points, k + 1, n_threads, device).drop_self(np.arange(n)), 1.0
+        found = exact_search(points, points, k + 1, n_threads, device)
+        return found.drop_self(np.arange(n)), Entry()
     approximate = ApproximateSearch(
         rows=rows, space=space, k=k, window=n, n_threads=n_threads, seed=draw_seed(random_state)
     )
-    prepared = Entry()
+    prepared, summary = Entry(), Entry()
     approximate.prepare(prepared)
     found = approximate.find_neighbors(prepared, slice(0, n))
-    return found, approximate.estimate_recall(prepared, found)
+    approximate.save_summary(prepared, found, summary)
+    return found, summary
 
 
 def check_points(X: MatrixLike) -> Matrix:

@@ -1,259 +1,123 @@
-"""Finding the nearest nodes of new rows: exactly, or by beam search on the graph itself."""
-
-from collections.abc import Callable
-from functools import cached_property, partial
+"""Finding the nearest nodes of new rows: exactly, or through the index of the graph's search."""
 
 import numpy as np
 
 from measureprop.core.rows import (
-    BLOCK_VALUES,
-    Matrix,
     Rows,
     Subset,
+    find_frame_width,
     hash_rows,
     sample_rows,
     select_rows,
 )
-from measureprop.graph.csr import Csr
-from measureprop.graph.search.exact import (
-    Neighbors,
-    compute_recall,
-    exact_search,
-    insert_sorted,
-    needs_float64,
-    split_into_blocks,
-    squared_distance,
-    stream_search,
-)
+from measureprop.graph.csr import allocate_in_memory, make_allocator
+from measureprop.graph.search.approximate import SAMPLE_ROWS, ApproximateSearch
+from measureprop.graph.search.coordinates import Coordinates
+from measureprop.graph.search.exact import Neighbors, split_into_blocks, stream_search
+from measureprop.graph.search.index import SearchIndex, extract_outline
 from measureprop.graph.search.neighbors import is_exact_search_cheap
-from measureprop.graph.stored import ExactGeometry, Geometry, StoredGraph
+from measureprop.graph.stored import Geometry
 from measureprop.runtime import Runtime
 from measureprop.runtime.cache import Cache
-from measureprop.runtime.plan import SEARCH_BYTES_PER_VALUE
+from measureprop.runtime.plan import Demand, Plan, make_plan
 from measureprop.runtime.progress import stage, track_progress
-from measureprop.runtime.threads import Team, compiled, limit_threads, row_blocks
+from measureprop.runtime.storage import Entry
+from measureprop.runtime.threads import Team, limit_threads, row_blocks
 from measureprop.utils.checks import warn
 
-N_ENTRY_POINTS = 8192  # the nodes that every query is compared with, to find where to start
-MIN_BEAM_WIDTH = 96
-MAX_BEAM_WIDTH = 8 * MIN_BEAM_WIDTH
-TARGET_RECALL = 0.9
-VISITED_SLOTS = 8192  # On disk, each query has a hash table of this size for its visited nodes.
-NODES_PER_STEP = 32  # On disk, a query expands nodes until it has this many new ones to read.
-
-QUERY_BLOCK = 1 << 16  # the maximum number of queries whose results are cached together
+QUERY_BLOCK = 1 << 16  # the maximum number of queries that are searched and cached together
 EXACT_QUERY_BUDGET = 8e11  # New rows are searched exactly up to this cost; see `EXACT_BUDGET`.
-SAMPLE_ROWS = 256  # the number of queries whose exact neighbours tune the beam width
-FAR_COORDINATE = 4.0  # Zero rows get this coordinate, which puts them far from every unit vector.
-MAX_VALUES_IN_MEMORY = 1 << 29  # Beyond this, the beam search reads points only as it visits them.
-
-
-def tune_beam_width(search: Callable[[int], Neighbors], truth: Neighbors) -> int:
-    """Find the narrowest beam with which `search(width)` reaches TARGET_RECALL."""
-    width = max(MIN_BEAM_WIDTH, 2 * truth.indices.shape[1])
-    radii = truth.distances[:, -1:]
-    while (recall := compute_recall(search(width).distances, radii)) < TARGET_RECALL:
-        if width >= MAX_BEAM_WIDTH:
-            warn(
-                f"Only {recall:.0%} of the new rows' true neighbours are found. "
-                "Somewhat more distant points take the place of the others."
-            )
-            break
-        width *= 2
-    return width
-
-
-def _find_entry_points(
-    queries: np.ndarray,
-    n_nodes: int,
-    read: Callable[[np.ndarray], np.ndarray],
-    k: int,
-    n_threads: int,
-) -> np.ndarray:
-    """Return each query's `k` nearest among some evenly spaced nodes."""
-    entry_points = np.unique(np.linspace(0, n_nodes - 1, max(N_ENTRY_POINTS, k)).astype(np.int32))
-    return entry_points[exact_search(queries, read(entry_points), k, n_threads).indices]
-
-
-@compiled
-def _search_best_first(
-    edges: Csr, points: np.ndarray, queries: np.ndarray, starts: np.ndarray, best: Neighbors
-) -> None:
-    # Each query has its own two marks, so the array needs no clearing between queries.
-    marks = np.zeros(len(points), np.int32)
-    for row in range(len(queries)):
-        nodes = best.indices[row]
-        distances = best.distances[row]
-        seen = 2 * row + 1
-        expanded = seen + 1
-        frontier = starts[row]
-        slot = 0
-        while True:
-            for node in frontier:
-                if marks[node] < seen:
-                    marks[node] = seen
-                    distance = np.sqrt(squared_distance(queries[row], points[node]))
-                    if distance < distances[-1]:
-                        slot = min(slot, insert_sorted(nodes, distances, node, distance))
-            while slot < len(nodes) and nodes[slot] >= 0 and marks[nodes[slot]] == expanded:
-                slot += 1
-            if slot == len(nodes) or nodes[slot] < 0:
-                break
-            marks[nodes[slot]] = expanded
-            frontier = edges.indices[edges.indptr[nodes[slot]] : edges.indptr[nodes[slot] + 1]]
-
-
-def _beam_search(
-    queries: np.ndarray, points: np.ndarray, edges: Csr, k: int, n_threads: int, width: int
-) -> Neighbors:
-    """Search best first, and return beams of `width` nodes. `points` are in the stored order."""
-    starts = _find_entry_points(queries, len(points), points.__getitem__, k, n_threads)
-    starts.flags.writeable = False  # For numba, it must have the type of `edges.indices`.
-    best = Neighbors.empty(len(queries), width)
-
-    def search(rows: slice) -> None:
-        _search_best_first(edges, points, queries[rows], starts[rows], best.rows(rows))
-
-    with Team(n_threads) as team:
-        team.map(search, row_blocks(len(queries), 1024))
-    return best
-
-
-@compiled
-def _update_beams(
-    queries: np.ndarray,
-    visits: np.ndarray,
-    points: np.ndarray,
-    best: Neighbors,
-    expanded: np.ndarray,
-) -> None:
-    """Add nodes to the queries' beams. A visit is (query, node, the node's row in `points`)."""
-    for row, node, slot in visits:
-        distance = np.sqrt(squared_distance(queries[row], points[slot]))
-        if distance < best.distances[row, -1] and node not in best.indices[row]:
-            rank = insert_sorted(best.indices[row], best.distances[row], node, distance)
-            for later in range(expanded.shape[1] - 1, rank, -1):
-                expanded[row, later] = expanded[row, later - 1]
-            expanded[row, rank] = False
-
-
-@compiled
-def _expand(
-    edges: Csr, nodes: np.ndarray, expanded: np.ndarray, seen: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """List the unseen neighbours of each query's best unexpanded nodes, as (queries, nodes).
-
-    A collision in the hash table `seen` only means that a distance is computed again.
-    """
-    rows: list[int] = []
-    found = []
-    for row in range(len(nodes)):
-        enough = len(rows) + NODES_PER_STEP
-        for rank, node in enumerate(nodes[row]):
-            if node >= 0 and not expanded[row, rank] and len(rows) < enough:
-                expanded[row, rank] = True
-                for other in edges.indices[edges.indptr[node] : edges.indptr[node + 1]]:
-                    if seen[row, other % VISITED_SLOTS] != other:
-                        seen[row, other % VISITED_SLOTS] = other
-                        rows.append(row)
-                        found.append(other)
-    return np.array(rows), np.array(found)
-
-
-def _beam_search_on_disk(
-    queries: np.ndarray,
-    read: Callable[[np.ndarray], np.ndarray],
-    edges: Csr,
-    k: int,
-    n_threads: int,
-    width: int,
-) -> Neighbors:
-    """Search with `read(nodes)` fetching the points. Queries move in lockstep to share reads."""
-    starts = _find_entry_points(queries, edges.n_rows, read, k, n_threads)
-    best = Neighbors.empty(len(queries), width)
-
-    def search(block: slice) -> None:
-        beam = best.rows(block)
-        expanded = np.zeros(beam.indices.shape, bool)
-        seen = np.full((len(expanded), VISITED_SLOTS), -1, np.int32)
-        rows = np.arange(len(expanded)).repeat(starts.shape[1])
-        nodes = starts[block].ravel()
-        while len(nodes):
-            distinct, positions = np.unique(nodes, return_inverse=True)
-            visits = np.column_stack([rows, nodes, positions])
-            _update_beams(queries[block], visits, read(distinct), beam, expanded)
-            rows, nodes = _expand(edges, beam.indices, expanded, seen)
-
-    with limit_threads(1), Team(n_threads) as team:
-        batch_size = min(128, 1 + BLOCK_VALUES // (64 * queries.shape[1]))
-        team.map(search, row_blocks(len(queries), batch_size))
-    return best
+APPROXIMATE_SHARE = 0.005  # A graph whose own search was approximate has this share of the budget.
+READING_QUERIES = 256  # Reading the nodes for an exact search costs as much as this many queries.
+# Tuning reads all nodes, so fewer than MIN_TUNED_ROWS new rows go without it. They probe
+# UNTUNED_FACTOR times as many cells as the graph's own rows did, and at least MIN_UNTUNED_PROBES.
+MIN_TUNED_ROWS = 30_000
+UNTUNED_FACTOR = 4
+MIN_UNTUNED_PROBES = 32
+MIN_RECALL = 0.9  # A lower recall of the new rows' neighbours causes a warning.
 
 
 class NodeFinder:
-    """Searches one graph's nodes. It keeps their coordinates between searches, if they fit."""
+    """Searches one graph's nodes. It keeps their index between searches."""
 
-    def __init__(self, graph: StoredGraph, geometry: Geometry) -> None:
-        self.graph = graph
+    def __init__(self, geometry: Geometry, recall: float) -> None:
         self.geometry = geometry
+        self.is_approximate = geometry.outline is not None or recall < 1
         self.searched = geometry.rows
         if geometry.searched is not None:
             self.searched = select_rows(geometry.rows, geometry.searched)
+        self.index: SearchIndex | None = None
 
-    def _embed(self, rows: Rows, dtype: type = np.float64) -> np.ndarray:
-        points = self.geometry.space.embed(rows, dtype)
-        if self.geometry.searched is not None:  # The graph has zero rows, which must not be found.
-            points[~self.geometry.space.has_direction(rows)] = FAR_COORDINATE
-        return points
+    def _plan(self, runtime: Runtime) -> Plan:
+        n_rows, n_columns = self.searched.shape
+        width = find_frame_width(self.searched)
+        width *= bool(width and self.geometry.space.for_frames(width))
+        k = self.geometry.similarity.n_neighbors
+        demand = Demand(n_rows=n_rows, n_columns=n_columns, frame_width=width, n_neighbors=k)
+        return make_plan(demand, runtime.memory_bytes)
 
-    @cached_property
-    def points(self) -> np.ndarray:
-        """Every node's coordinates, in stored order."""
-        nodes = self.graph.order.to_nodes(np.arange(self.graph.edges.n_rows))
-        return self._embed(Subset(self.geometry.rows, nodes), np.float32)
-
-    def _read_points(self, positions: np.ndarray) -> np.ndarray:
-        return self._embed(self.geometry.rows[self.graph.order.to_nodes(positions)])
-
-    def _search_graph(
-        self, queries: np.ndarray, width: int, *, k: int, runtime: Runtime, in_float64: bool
-    ) -> Neighbors:
-        n_rows, n_columns = self.geometry.rows.shape
-        max_values = MAX_VALUES_IN_MEMORY
-        if runtime.memory_bytes is not None:
-            max_values = min(max_values, runtime.memory_bytes // SEARCH_BYTES_PER_VALUE)
-        edges, n_threads = self.graph.edges, runtime.n_threads
-        if n_rows * n_columns <= max_values and not in_float64:
-            beams = _beam_search(queries, self.points, edges, k, n_threads, width)
-        else:
-            beams = _beam_search_on_disk(queries, self._read_points, edges, k, n_threads, width)
-        return Neighbors(self.graph.order.to_nodes(beams.indices[:, :k]), beams.distances[:, :k])
-
-    def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        """Search exactly if that is cheap, and otherwise with a beam that is tuned on a sample."""
-        space, searched = self.geometry.space, self.geometry.searched
-
-        def search_exactly(queries: Matrix) -> Neighbors:
-            indices, distances = stream_search(
-                queries, self.searched, space, k, runtime.n_threads, runtime.device
-            )
-            return Neighbors(indices if searched is None else searched[indices], distances)
-
-        search: Callable[[Matrix], Neighbors] = search_exactly
-        is_cheap = is_exact_search_cheap(
-            X.shape[0], self.searched, space.sparse, EXACT_QUERY_BUDGET
+    def _build_outline(self, plan: Plan, runtime: Runtime) -> Entry:
+        """Index the nodes of a graph whose own search left no index."""
+        search = ApproximateSearch(
+            rows=self.searched,
+            space=self.geometry.space,
+            k=plan.demand.n_neighbors,
+            window=plan.search_window_rows,
+            n_threads=runtime.n_threads,
+            seed=0,
         )
-        if not is_cheap and not isinstance(self.geometry, ExactGeometry):
-            sample = space.embed(X[sample_rows(X.shape[0], SAMPLE_ROWS)])
-            truth = search_exactly(sample)
-            in_float64 = needs_float64(sample, truth.distances[:, -1])
-            on_graph = partial(self._search_graph, k=k, runtime=runtime, in_float64=in_float64)
-            search = partial(on_graph, width=tune_beam_width(partial(on_graph, sample), truth))
-        found = Neighbors.empty(X.shape[0], k)
+        uncached = Runtime(scratch_dir=runtime.scratch_path)
+        with Cache.open(uncached, on_disk=plan.shard_rows is not None) as cache:
+            return extract_outline(cache.get("index", None, search.prepare))
+
+    def _fill_index(self, runtime: Runtime, team: Team) -> SearchIndex:
+        """Put the nodes' coordinates back into the cells of the outline."""
+        geometry, plan = self.geometry, self._plan(runtime)
+        geometry.outline = outline = geometry.outline or self._build_outline(plan, runtime)
+        allocate = make_allocator(runtime.scratch_path if plan.shard_rows else None)
+        unit, dtype = outline.info["unit"], outline.arrays["centres0"].dtype
+        points = Coordinates.write(self.searched, geometry.space, unit, dtype, allocate, team)
+        return SearchIndex.from_outline(outline, points, plan.search_window_rows, allocate, team)
+
+    def _search_exactly(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        space, found = self.geometry.space, Neighbors.empty(X.shape[0], k)
         blocks = split_into_blocks(X, space)
         for block in track_progress(blocks, "neighbours of new rows", len(blocks)):
-            found.indices[block], found.distances[block] = search(space.embed(X[block]))
+            found.indices[block], found.distances[block] = stream_search(
+                space.embed(X[block]), self.searched, space, k, runtime.n_threads, runtime.device
+            )
         return found
+
+    def _search_index(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        with limit_threads(1), Team(runtime.n_threads) as team:
+            self.index = index = self.index or self._fill_index(runtime, team)
+            assert self.geometry.outline is not None
+            info, dtype = self.geometry.outline.info, index.points.frames.dtype
+            n_probes = max(UNTUNED_FACTOR * info["n_probes"], MIN_UNTUNED_PROBES)
+            found, blocks = Neighbors.empty(X.shape[0], k), row_blocks(X.shape[0], QUERY_BLOCK)
+            for block in track_progress(blocks, "neighbours of new rows", len(blocks)):
+                rows = np.arange(block.stop - block.start)
+                own, space = Subset(X, block.start + rows), self.geometry.space
+                queries = Coordinates.write(
+                    own, space, info["unit"], dtype, allocate_in_memory, team
+                )
+                if block.start == 0 and len(rows) >= MIN_TUNED_ROWS:
+                    n_probes = _tune_probes(index, queries, k, team)
+                indices, distances = index.search(queries, rows, k, n_probes, team)
+                found.indices[block] = indices
+                found.distances[block] = distances * np.float64(info["unit"])
+        return found
+
+    def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
+        """Search exactly if that is cheap, and otherwise through the index."""
+        cost = (X.shape[0] + READING_QUERIES, self.searched, self.geometry.space.sparse)
+        budget = EXACT_QUERY_BUDGET * (APPROXIMATE_SHARE if self.is_approximate else 1)
+        if is_exact_search_cheap(*cost, budget):
+            found = self._search_exactly(X, k, runtime)
+        else:
+            found = self._search_index(X, k, runtime)
+        searched = self.geometry.searched
+        return found if searched is None else found._replace(indices=searched[found.indices])
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Find the nearest nodes. If the graph is cached, so are they, and ranks share the work."""
@@ -262,10 +126,23 @@ class NodeFinder:
             return self._search(X, k, runtime)
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
-            return self._search(X[block], k, runtime)._asdict()
+            return self._search(Subset(X, np.arange(block.start, block.stop)), k, runtime)._asdict()
 
         with stage("neighbors"):
             key = [self.geometry.cache_key, k, hash_rows(X)]
             cache = Cache.from_runtime(runtime)
             entry = cache.get_by_rows("queries", key, X.shape[0], QUERY_BLOCK, search_block)
         return Neighbors.from_entry(entry)
+
+
+def _tune_probes(index: SearchIndex, queries: Coordinates, k: int, team: Team) -> int:
+    """Return the probes that a sample of the queries needs, and warn if no number is enough."""
+    sample = sample_rows(queries.shape[0], SAMPLE_ROWS)
+    truth = stream_search(queries[sample], index.points, None, k, team.size)
+    n_probes, recall = index.tune_probes(queries, sample, truth, team)
+    if recall < MIN_RECALL:
+        warn(
+            f"Only {recall:.0%} of the new rows' true neighbours are found. "
+            "Somewhat more distant points take the place of the others."
+        )
+    return n_probes

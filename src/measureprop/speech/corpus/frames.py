@@ -209,7 +209,8 @@ class FrameExtractor:
         cached_share = float(np.mean(list(map(self._is_cached, recordings))))
         stored_bytes = int(n_frames * self._estimate_bytes(cached_share))
         n_columns = self.recipe.expected_width * (2 * self.recipe.context + 1)
-        self.context.check_size(Sizes(n_frames, n_columns, n_classes, 0), stored_bytes)
+        width = self.recipe.expected_width if self.recipe.context else 0
+        self.context.check_size(Sizes(n_frames, n_columns, n_classes, 0, width), stored_bytes)
 
     def _assemble(
         self, writer: Writer, recordings: list[Recording], n_fitted: int, skip: bool

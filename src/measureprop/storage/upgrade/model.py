@@ -37,7 +37,7 @@ from measureprop.tables.labels import parse_class_names
 ADDED_PARTS: dict[str, Parts] = {
     "lexicon": {"table": np.frombuffer(b"{}", np.uint8), "letters_are_phones": False},
     "graph": {"places": None},
-    "geometry": {"searched": None},
+    "geometry": {"searched": None, "outline": None},
     "outside_classifier": {"offsets": None, "from_decisions": False},
     "fusion": {"adaptation": None},
     "aligner": {"typical_ratio": 0.35, "typical_deficit": 1.5, "second_search": SecondSearch()},
