@@ -133,6 +133,13 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         """Return an estimator with these parameters, whose next fit continues from `fitted`."""
         return fitted.set_params(**self.get_params(deep=False) | {"warm_start": True})
 
+    def keep_for_refit(self) -> Self | None:
+        """Return the little that a refit on the same rows and more labels can start from, or None.
+
+        Such a refit knows all labels of this fit, so it must not be scored on any of them.
+        """
+        return None
+
     def get_graph_params(self) -> dict[str, Any]:
         """Return the parameters of the graph that have a value other than "auto"."""
         values = {name: getattr(self, name, AUTO) for name in GRAPH_PARAMETERS}

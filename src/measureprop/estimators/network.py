@@ -4,7 +4,7 @@ scikit-learn's `MLPClassifier` supports neither, so `Trainer` does its own backp
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self
 
@@ -75,6 +75,16 @@ class Network(LazyPredictor):
             layers.append((layer[:-1], layer[-1]))
             start += layer.size
         return layers
+
+    def select_outputs(self, outputs: np.ndarray) -> Self:
+        """Return a copy with these outputs. For -1 it gets a new one, which is the others' mean."""
+        *hidden_layers, output_layer = self.split_layers(self.parameters)
+        weights, biases = (
+            np.where(outputs < 0, part.mean(axis=-1, keepdims=True), part[..., outputs])
+            for part in output_layer
+        )
+        network = self.from_layers([*hidden_layers, (weights, biases)])
+        return replace(network, mean=self.mean, scale=self.scale)
 
     def scale_inputs(self, block: Matrix, dtype: DTypeLike = np.float32) -> Matrix:
         """Return the first layer's input. Scaled inputs are rounded to float32, as in training."""

@@ -1,13 +1,16 @@
 """Self-training of a perceptron whose answers are fused with those of measure propagation."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from typing import Self
 
 import numpy as np
+import pandas as pd
 from numpy.typing import ArrayLike, DTypeLike
 from scipy.special import softmax
+from sklearn.base import clone
 from sklearn.utils import check_random_state
 
 from measureprop.core.calibration import clip_log_softmax, compute_log_votes
@@ -36,6 +39,15 @@ MIN_STEPS = 60  # in any phase of training, so that a small data set gets enough
 ROUND_EPOCHS = 3  # A round passes over the rows this often, unless `round_steps` ends it earlier.
 DEFAULT_ROUND_STEPS = 1000
 ROWS_PER_ROUND_STEP = 400  # On large data, four rounds then show each row about twice.
+# The perceptron that guesses the classes for speaker adaptation gets this share of the steps.
+FIRST_PASS_SHARE = 0.25
+# A refit continues from the earlier fit if that had this share of its labels. It then takes
+# REFIT_LABEL_SHARE of the steps on the labels alone, and REFIT_ROUND_SHARE of the rounds.
+MIN_KNOWN_SHARE = 0.5
+REFIT_LABEL_SHARE = 0.25
+REFIT_ROUND_SHARE = 0.5
+# Propagation stops at this `mean_tol`, as its votes only add to the perceptron's answers.
+VOTE_TOLERANCE = 0.03
 N_TABLES = 5  # the number of float32 arrays of rows x classes that a round holds at its peak
 BATCH_SIZE = 256
 # The labelled rows make up the share n_labels / LABELS_FOR_FULL_BATCH of a batch, clipped to these
@@ -154,8 +166,19 @@ class Fusion:
             return self.fuse(X, votes, classes)
 
 
-def _count_steps(n_rows: int, n_epochs: int, max_steps: int) -> int:
-    return min(max_steps, max(MIN_STEPS, n_epochs * n_rows // BATCH_SIZE))
+@dataclass
+class _Start:
+    """What a refit takes over from an earlier fit on the same rows."""
+
+    network: Network
+    adaptation: SpeakerAdaptation | None
+    adapted: Rows | None  # the rows after that adaptation
+    classes: np.ndarray
+    codes: np.ndarray
+
+
+def _count_steps(n_rows: int, n_epochs: float, max_steps: float) -> int:
+    return math.ceil(min(max_steps, max(MIN_STEPS, n_epochs * n_rows // BATCH_SIZE)))
 
 
 @dataclass(kw_only=True, eq=False, repr=False)
@@ -163,7 +186,8 @@ class SelfTrained(GraphClassifier):
     """A perceptron trained on noisy rows, then on its own answers, fused with measure propagation.
 
     Its pseudo-labels are shifted towards the labels' class shares, the more so the more labels
-    there are.
+    there are. When a `Labeller` has scored it and adds the held-out labels, training continues
+    from the scored fit.
 
     Parameters
     ----------
@@ -220,7 +244,17 @@ class SelfTrained(GraphClassifier):
 
     def _make_propagation(self) -> MeasurePropagation:
         shared = ("mu", "nu", "n_jobs", "random_state", *GRAPH_PARAMETERS)
-        return MeasurePropagation(**{name: getattr(self, name) for name in shared})
+        settings = {name: getattr(self, name) for name in shared}
+        return MeasurePropagation(**settings, mean_tol=VOTE_TOLERANCE)
+
+    def keep_for_refit(self) -> Self:
+        kept = clone(self)
+        kept._start = self._next_start
+        return kept
+
+    def start_from(self, fitted: Self) -> Self:
+        self._start = fitted._start
+        return self
 
     def check_settings(self) -> None:
         self._make_propagation().check_settings()
@@ -274,13 +308,15 @@ class SelfTrained(GraphClassifier):
             self._set_results(*self._self_train(rows, teacher, propagation))
         return self
 
-    def _train_on_labels(self, X: Rows, teacher: Teacher, rng: np.random.Generator) -> Trainer:
-        """Train a new perceptron on the labelled rows alone."""
-        widths = [X.shape[1], self.hidden_units, self.hidden_units, len(self.classes_)]
-        trainer = Trainer(Network.initialize(X, widths, self.standardize, rng), self.noise, rng)
-        n_steps = _count_steps(len(teacher.labelled), self.n_epochs, self.n_steps)
-        trainer.train(partial(teacher.draw_batch, X, rng), n_steps, SUPERVISED_RATE)
-        return trainer
+    def _take_start(self, codes: np.ndarray) -> _Start | None:
+        """Return a refit's start, with this fit's classes, unless it knew too few labels."""
+        if (start := vars(self).pop("_start", None)) is None:
+            return None
+        outputs = pd.Index(start.classes).get_indexer(self.classes_)
+        is_known = (start.codes >= 0) & (start.codes == outputs[codes])
+        if is_known[codes >= 0].mean() < MIN_KNOWN_SHARE:
+            return None
+        return replace(start, network=start.network.select_outputs(outputs))
 
     def _self_train(
         self, X: Rows, teacher: Teacher, propagation: MeasurePropagation
@@ -289,20 +325,43 @@ class SelfTrained(GraphClassifier):
         rng = np.random.default_rng(check_random_state(self.random_state).randint(2**31))
         votes = propagation.posterior_
         window = np.array(self.window) if isinstance(X, ContextRows) else None
-        trainer = self._train_on_labels(_apply_window(X, window), teacher, rng)
-        fusion = Fusion(trainer.network, window, propagation.predictor_, self.graph_weight, None)
-        if self.adapt and can_adapt(X):
-            targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
-            fusion.adaptation = SpeakerAdaptation.fit(X, targets)
-            X = fusion.adaptation.adapt(X, targets)
-            # A new perceptron doesn't inherit the mistakes that the first made on unadapted frames.
-            trainer = self._train_on_labels(_apply_window(X, window), teacher, rng)
-            fusion.network = trainer.network
 
+        def train_on_labels(X: Rows, share: float, network: Network | None = None) -> Fusion:
+            """Train a perceptron, by default a new one, for this share of the steps."""
+            X = _apply_window(X, window)
+            widths = [X.shape[1], self.hidden_units, self.hidden_units, len(self.classes_)]
+            network = network or Network.initialize(X, widths, self.standardize, rng)
+            n_epochs, max_steps = share * self.n_epochs, share * self.n_steps
+            n_steps = _count_steps(len(teacher.labelled), n_epochs, max_steps)
+            trainer = Trainer(network, self.noise, rng)
+            trainer.train(partial(teacher.draw_batch, X, rng), n_steps, SUPERVISED_RATE)
+            return Fusion(network, window, propagation.predictor_, self.graph_weight, None)
+
+        n_rounds = self.n_rounds
+        if start := self._take_start(teacher.codes):
+            X = X if start.adapted is None else start.adapted
+            n_rounds = math.ceil(REFIT_ROUND_SHARE * n_rounds)
+            fusion = train_on_labels(X, REFIT_LABEL_SHARE, start.network)
+            fusion.adaptation = start.adaptation
+        elif self.adapt and can_adapt(X):
+            first_pass = train_on_labels(X, FIRST_PASS_SHARE)
+            targets = teacher.make_targets(first_pass.scores(X, votes, np.float32))
+            adaptation = SpeakerAdaptation.fit(X, targets)
+            X = adaptation.adapt(X, targets)
+            # A new perceptron doesn't inherit the mistakes that the first made on unadapted frames.
+            fusion = replace(train_on_labels(X, 1), adaptation=adaptation)
+        else:
+            fusion = train_on_labels(X, 1)
+
+        trainer = Trainer(fusion.network, self.noise, rng)
         draw_batch = partial(teacher.draw_batch, _apply_window(X, window), rng)
         max_steps = self.round_steps or max(DEFAULT_ROUND_STEPS, X.shape[0] // ROWS_PER_ROUND_STEP)
         n_steps = _count_steps(X.shape[0], ROUND_EPOCHS, max_steps)
-        for _ in track_progress(range(self.n_rounds), "self-training", self.n_rounds):
+        for _ in track_progress(range(n_rounds), "self-training", n_rounds):
             targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
             trainer.train(partial(draw_batch, targets), n_steps, ROUND_RATE)
+        adapted = X if fusion.adaptation else None
+        self._next_start = _Start(
+            fusion.network, fusion.adaptation, adapted, self.classes_, teacher.codes
+        )
         return fusion.fuse(X, votes, self.classes_), fusion

@@ -224,13 +224,14 @@ class Labeller(BaseEstimator):
 
             needs_refit = workflow.options.needs_refit(dataset, drawn)
             if with_method and needs_refit:
+                start = fitted.keep_for_refit()
                 del fitted  # This frees its memory for the next fits.
             workflow.score_further_splits(original, with_method=with_method)
             if needs_refit:
                 task, labels = workflow.add_labels(original, dataset.labels)
             if with_method and needs_refit:
                 with stage("refit"):
-                    fitted = task.fit(workflow.choice.estimator, labels)
+                    fitted = task.fit(workflow.choice.estimator, labels, start=start)
                 output = workflow.update_output(output, task, fitted, labels)
             if with_method:
                 workflow.add_notes(task, fitted, output, labels)
