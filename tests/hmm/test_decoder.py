@@ -86,6 +86,8 @@ def test_decoding_in_blocks_gives_the_same_result(monkeypatch):
         monkeypatch.setattr(decoding, "BLOCK_FRAMES", size)
         answers.append(fit_and_decode(posterior, truth, min_frames=4)[0])
     whole, in_blocks = answers
+    last = slice(-1, None)  # Reading the end first must decode the blocks before it.
+    assert in_blocks.best(last) == whole.best(last)
     assert_array_equal(in_blocks.labels, whole.labels)
     assert_allclose(in_blocks.probabilities(), whole.probabilities(), atol=1e-4)
     assert np.diff([0, *find_boundaries(in_blocks.labels), len(truth)]).min() >= 4

@@ -158,6 +158,10 @@ class _Block(NamedTuple):
     context: slice  # the rows and the margins around them
     n_states: int
 
+    @property
+    def is_continuation(self) -> bool:
+        return self.context.start < self.rows.start
+
 
 def _split_into_blocks(sequence: slice, min_frames: int) -> list[_Block]:
     n_states = max(1, min(min_frames, sequence.stop - sequence.start))
@@ -174,7 +178,8 @@ def _split_into_blocks(sequence: slice, min_frames: int) -> list[_Block]:
 class _DecodedPosterior(Posterior):
     """A posterior whose labels follow the Viterbi path, and not each frame's most probable class.
 
-    Rows outside the sequences are only calibrated.
+    Rows outside the sequences are only calibrated. A block's path is found when the block is first
+    read, so that one calibration of its frames serves for its path and its probabilities.
     """
 
     def __init__(
@@ -189,21 +194,34 @@ class _DecodedPosterior(Posterior):
         self._block_numbers = np.full(len(source), -1, np.int32)
         self._best = np.full(len(source), -1, np.int32)
         for number, block in enumerate(self._blocks):
-            start, stop = block.rows.start, block.rows.stop
-            # Continuing the previous block's path keeps the minimum duration across the seam.
-            history = self._best[max(start - block.n_states, block.context.start) : start].tolist()
-            calibrated = self._calibrate(slice(start, block.context.stop))
-            path = decoder.viterbi(calibrated, block.n_states, history)
-            self._best[block.rows] = path[: stop - start]
             self._block_numbers[block.rows] = number
 
     def _calibrate(self, rows: Index) -> np.ndarray:
         return self._decoder.read_frames(self._source, rows)
 
-    def _score_block(self, block: _Block) -> np.ndarray:
-        calibrated, offset = self._calibrate(block.context), block.context.start
-        features = self._decoder.stack_sequence_features(calibrated, block.n_states)
-        inner = features[:, block.rows.start - offset : block.rows.stop - offset]
+    def _is_decoded(self, number: int) -> bool:
+        return self._best[self._blocks[number].rows.stop - 1] >= 0
+
+    def _read_block(self, number: int) -> np.ndarray:
+        """Return the calibrated frames of a block's context, and decode the block if need be."""
+        first = number  # A path continues the one before, so earlier blocks are decoded first.
+        while self._blocks[first].is_continuation and not self._is_decoded(first - 1):
+            first -= 1
+        for current in range(first, number + 1):
+            rows, context, n_states = self._blocks[current]
+            calibrated = self._calibrate(context)
+            if not self._is_decoded(current):
+                # The history keeps the minimum duration across the seam.
+                history = self._best[max(rows.start - n_states, context.start) : rows.start]
+                ahead = calibrated[rows.start - context.start :]
+                path = self._decoder.viterbi(ahead, n_states, history.tolist())
+                self._best[rows] = path[: rows.stop - rows.start]
+        return calibrated
+
+    def _score_block(self, number: int) -> np.ndarray:
+        rows, context, n_states = self._blocks[number]
+        features = self._decoder.stack_sequence_features(self._read_block(number), n_states)
+        inner = features[:, rows.start - context.start : rows.stop - context.start]
         return calibration.combine_features(inner, self._decoder.sequence_weights)
 
     def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
@@ -215,8 +233,8 @@ class _DecodedPosterior(Posterior):
             if number < 0:
                 scores[positions] = _merge_states(self._calibrate(numbers[positions]))
             else:
-                block = self._blocks[number]
-                scores[positions] = self._score_block(block)[numbers[positions] - block.rows.start]
+                start = self._blocks[number].rows.start
+                scores[positions] = self._score_block(number)[numbers[positions] - start]
         return scores
 
     def probabilities(self, rows: Index = ALL_ROWS) -> np.ndarray:
@@ -224,6 +242,9 @@ class _DecodedPosterior(Posterior):
 
     def best(self, rows: Index = ALL_ROWS) -> np.ndarray:
         numbers = to_row_numbers(rows, len(self))
+        for number in np.unique(self._block_numbers[numbers[self._best[numbers] < 0]]):
+            if number >= 0:
+                self._read_block(number)
         best = self._best[numbers]
         outside = best < 0
         best[outside] = super().best(numbers[outside])

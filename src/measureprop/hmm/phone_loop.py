@@ -9,6 +9,7 @@ Emissions of the shape (frames, classes) are shared by all states of a class. Th
 """
 
 from collections.abc import Sequence
+from functools import partial
 from itertools import takewhile
 from typing import NamedTuple, Self
 
@@ -134,25 +135,36 @@ def viterbi(
 
 @inlined
 def _pruned_product(weights: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
-    """Write `weights @ matrix` to `result`, skipping the rows whose weight is outside the beam."""
-    threshold = 0.0
+    """Write `weights @ matrix` to `result`, skipping the rows whose weight is outside the beam.
+
+    Rows are taken four at a time, since they are too short to pay for a loop each.
+    """
+    threshold, last = 0.0, len(weights) - 1
     for row in range(len(weights)):
         result[row] = 0.0
         threshold = max(threshold, RELATIVE_BEAM * weights[row])
-    for row in range(len(weights)):
-        if weights[row] > threshold:
-            for column in range(len(result)):
-                result[column] += weights[row] * matrix[row, column]
+    for a in range(0, len(weights), 4):
+        b, c, d = min(a + 1, last), min(a + 2, last), min(a + 3, last)
+        w, x, y, z = weights[a], weights[b] * (b > a), weights[c] * (c > b), weights[d] * (d > c)
+        if max(w, x, y, z) > threshold:
+            for i in range(len(result)):
+                result[i] += (
+                    w * matrix[a, i] + x * matrix[b, i] + y * matrix[c, i] + z * matrix[d, i]
+                )
 
 
 @inlined
-def _normalise(states: np.ndarray, total: float) -> None:
-    for c in range(states.shape[0]):
-        for state in range(states.shape[1]):
-            states[c, state] = states[c, state] / total + STATE_FLOOR
+def _normalise(states: np.ndarray) -> None:
+    total = 0.0
+    for state in range(states.shape[0]):
+        for c in range(states.shape[1]):
+            total += states[state, c]
+    for state in range(states.shape[0]):
+        for c in range(states.shape[1]):
+            states[state, c] = states[state, c] * (1 / total) + STATE_FLOOR
 
 
-@compiled
+@partial(compiled, fastmath={"reassoc", "contract"})
 def _forward_backward(
     likelihoods: np.ndarray,
     self_loop: np.ndarray,
@@ -160,36 +172,39 @@ def _forward_backward(
     scratch: tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray],
     posteriors: np.ndarray,
 ) -> None:
+    """The classes are the last axis of all arrays, so that the inner loops vectorise."""
     forward, backward, ends, entering = scratch
-    n_classes, n_states = backward.shape
-    last, stride = n_states - 1, likelihoods.shape[2] > 1
+    n_states, n_classes = backward.shape
+    last, stride = n_states - 1, likelihoods.shape[1] > 1
     for t in range(len(likelihoods)):
-        old, new, total = forward[t], forward[t + 1], 0.0
+        old, new = forward[t], forward[t + 1]
         for c in range(n_classes):
-            ends[c] = old[c, last] * (1 - self_loop[c])
+            ends[c] = old[last, c] * (1 - self_loop[c])
         _pruned_product(ends, bigrams[0], entering)
-        for c in range(n_classes):
-            for state in range(n_states):
-                moving = old[c, state - 1] * (1 - self_loop[c]) if state else entering[c]
-                staying = old[c, state] * self_loop[c]
-                new[c, state] = (moving + staying) * likelihoods[t, c, state * stride]
-                total += new[c, state]
-        _normalise(new, total)
+        for state in range(n_states):
+            before, after, emitted = old[state], new[state], likelihoods[t, state * stride]
+            for c in range(n_classes):
+                after[c] = (entering[c] + before[c] * self_loop[c]) * emitted[c]
+                entering[c] = before[c] * (1 - self_loop[c])
+        _normalise(new)
 
     for t in range(len(likelihoods) - 1, -1, -1):
-        for c in range(n_classes):
-            for state in range(n_states):
-                posteriors[t, c] += forward[t + 1, c, state] * backward[c, state]
-                backward[c, state] *= likelihoods[t, c, state * stride]
-            ends[c] = backward[c, 0]
-        _pruned_product(ends, bigrams[1], entering)
-        total = 0.0
-        for c in range(n_classes):
-            for state in range(n_states):
-                moving = backward[c, state + 1] if state < last else entering[c]
-                backward[c, state] = moving * (1 - self_loop[c]) + backward[c, state] * self_loop[c]
-                total += backward[c, state]
-        _normalise(backward, total)
+        posterior = posteriors[t]
+        for state in range(n_states):
+            own, ahead, emitted = (
+                backward[state],
+                forward[t + 1, state],
+                likelihoods[t, state * stride],
+            )
+            for c in range(n_classes):
+                posterior[c] += ahead[c] * own[c]
+                own[c] *= emitted[c]
+        _pruned_product(backward[0], bigrams[1], entering)
+        for state in range(n_states):
+            own, moving = backward[state], backward[state + 1] if state < last else entering
+            for c in range(n_classes):
+                own[c] = moving[c] * (1 - self_loop[c]) + own[c] * self_loop[c]
+        _normalise(backward)
 
 
 def forward_backward(
@@ -197,8 +212,12 @@ def forward_backward(
 ) -> np.ndarray:
     """Return each frame's posterior over the classes. The first and last segment may be partial."""
     n_frames, n_classes = likelihoods.shape[:2]
-    likelihoods = _spread_over_states(likelihoods, n_states)
-    forward, backward = np.ones((n_frames + 1, n_classes, n_states)), np.ones((n_classes, n_states))
+    likelihoods = np.ascontiguousarray(_spread_over_states(likelihoods, n_states).swapaxes(1, 2))
+    forward, backward = (
+        np.empty((n_frames + 1, n_states, n_classes)),
+        np.ones((n_states, n_classes)),
+    )
+    forward[0] = 1
     scratch = forward, backward, np.empty(n_classes), np.empty(n_classes)
     posteriors = np.zeros((n_frames, n_classes))
     _forward_backward(likelihoods, self_loop, (bigram, bigram.T.copy()), scratch, posteriors)
