@@ -226,11 +226,12 @@ def test_speech_outside_all_turns_is_labelled_to_the_recordings_ends(labeller, r
 
 
 def test_speakers_tiers_without_a_transcript_have_their_gaps_filled(labeller, root):
-    labels = {"Ann": Segment(0.3, 0.42, "f"), "Bo": Segment(2.1, 2.22, "e")}
+    labels = {"Ann": Segment(1.26, 1.5, "u"), "Bo": Segment(1.38, 1.62, "x")}
     tiers = {name: Tier(f"{name} - phones", [label]) for name, label in labels.items()}
     again = correct_and_export(labeller, root, tiers)
     assert [again[f"{name} - phones"].labelled for name in labels] == [[s] for s in labels.values()]
     assert "a s u" in texts(again["phones"])
+    assert not [s for s in again["phones"].labelled if s.start < 1.61 and s.end > 1.27]
 
 
 @pytest.mark.parametrize("write", [write_elan, write_voice_tags, write_kaldi])

@@ -160,10 +160,10 @@ class LabelledRecording:
         phones = replace(phones, confidences=phones.confidences * in_overlap)
         spans = _add_overlaps(spans, overlaps) if len(spans) else spans
         turns = {speaker: self._get_turns(speaker).merge() for speaker in self.speakers}
-        whole = Segments.from_rows([(0.0, recording.duration)])
-        between_turns = whole.clip(Segments.join(turns.values()).find_gaps())
-        turns[""] = Segments.join([between_turns, self._get_turns("")]).merge()
         divided, tracks = self._divide_labels(), []
+        assigned = Segments.join([*turns.values(), *(divided[speaker] for speaker in turns)])
+        between_turns = Segments.from_rows([(0.0, recording.duration)]).clip(assigned.find_gaps())
+        turns[""] = Segments.join([between_turns, self._get_turns("")]).merge()
         for speaker, own_turns in turns.items():
             typed = divided[speaker]
             own_spans = spans.clip(own_turns)
