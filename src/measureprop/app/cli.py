@@ -25,11 +25,17 @@ from measureprop.app.config.arguments import (
     patch_argparse_for_hydra,
     quote_override,
 )
+from measureprop.app.config.composition import share_composition
 from measureprop.app.config.out import prepare_out_folder
-from measureprop.app.config.sweep_jobs import share_composition
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
-from measureprop.app.startup import import_scikit_learn, open_no_store, pause_gc, prepare_store
+from measureprop.app.startup import (
+    defer_imports,
+    open_no_store,
+    pause_gc,
+    prepare_store,
+    reduce_gc,
+)
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import show_progress
 from measureprop.utils.checks import InputError
@@ -101,12 +107,11 @@ def _run_once(config: DictConfig, launch: HydraConf) -> None:
     folder = Path(launch.runtime.output_dir)
     store = prepare_store(may_fork=cluster.size == 1) if _is_tracked(config) else open_no_store()
     with console.exit_on_user_error(), store as open_store:
-        with pause_gc():
-            import_scikit_learn()
+        with pause_gc(), defer_imports():
             from measureprop.app.config.schema import read_settings
             from measureprop.app.report.summary import print_summary
             from measureprop.app.run import run, run_other_rank
-
+        with pause_gc():
             settings = read_settings(config)
         if cluster.rank:
             run_other_rank(settings, cluster)
@@ -185,6 +190,7 @@ def _run_study(arguments: list[str], keys: dict[str, str]) -> None:
 
 
 def main() -> None:
+    reduce_gc()
     console.escape_unencodable()  # Hydra may print before logging is set up.
     if sys.argv[1:2] == ["figure"]:
         with pause_gc():

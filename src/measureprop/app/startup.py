@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import gc
 import multiprocessing
 import os
@@ -10,7 +11,7 @@ import sys
 import threading
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ProcessPoolExecutor
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from functools import cache, partial
 from importlib import import_module
 from pathlib import Path
@@ -22,6 +23,17 @@ if TYPE_CHECKING:
 
 # Both processes need these modules, so they are imported once, before the fork.
 SHARED_IMPORTS = ("pandas", "pydantic.main", "scipy.sparse")
+# The cores of scikit-learn and SciPy import these large modules, which most runs never call.
+DEFERRED_IMPORTS = ("scipy.stats", "numpy.f2py", "numpy.testing")
+GC_THRESHOLD = (
+    20_000  # A collection starts after this many new objects. The default is 700 or 2000.
+)
+
+
+def reduce_gc() -> None:
+    """Collect garbage less often, and not at exit, where it would only delay the process's end."""
+    gc.set_threshold(GC_THRESHOLD)
+    atexit.register(gc.freeze)
 
 
 @contextmanager
@@ -35,27 +47,38 @@ def pause_gc() -> Iterator[None]:
         gc.enable()
 
 
-def import_scikit_learn() -> None:
-    """Import scikit-learn's core without `scipy.stats`, which would take most of the time.
-
-    The core names that module but calls it only later, when SciPy imports it on demand.
-    """
-    name, stand_in = "scipy.stats", ModuleType("scipy.stats")
+@contextmanager
+def _defer_import(name: str) -> Iterator[None]:
+    """Meanwhile, importing this module gives a stand-in, which imports it if it is ever used."""
+    package, _, child = name.rpartition(".")
+    stand_in = ModuleType(name)
+    places = ((sys.modules, name), (vars(import_module(package)), child))
 
     def remove_stand_in() -> None:
-        if sys.modules.get(name) is stand_in:
-            del sys.modules[name]
+        for place, key in places:
+            if place.get(key) is stand_in:
+                del place[key]
 
     def get_real_attribute(attribute: str) -> Any:
         remove_stand_in()
         return getattr(import_module(name), attribute)
 
     vars(stand_in).update(__getattr__=get_real_attribute, __file__=None)
-    sys.modules.setdefault(name, stand_in)
+    for place, key in places:
+        place.setdefault(key, stand_in)
     try:
-        import_module("sklearn")
+        yield
     finally:
         remove_stand_in()
+
+
+@contextmanager
+def defer_imports() -> Iterator[None]:
+    """Keep the libraries that are imported meanwhile from loading the `DEFERRED_IMPORTS`."""
+    with ExitStack() as stack:
+        for name in DEFERRED_IMPORTS:
+            stack.enter_context(_defer_import(name))
+        yield
 
 
 def open_store(results_dir: Path) -> Store:
@@ -141,7 +164,7 @@ def prepare_store(
     if not (may_fork and sys.platform == "linux" and threading.active_count() == 1):
         yield open_store
         return
-    with pause_gc():
+    with pause_gc(), defer_imports():
         for name in SHARED_IMPORTS:
             import_module(name)
     with ProcessPoolExecutor(

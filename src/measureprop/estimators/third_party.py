@@ -51,11 +51,8 @@ def is_from_scikit_learn(estimator: Any) -> bool:
 
 def get_final_step(estimator: Any) -> Any:
     """Return the last step of a pipeline, or the estimator itself if it is no pipeline."""
-    return (
-        get_final_step(estimator[-1])
-        if isinstance(estimator, sklearn.pipeline.Pipeline)
-        else estimator
-    )
+    is_pipeline = hasattr(estimator, "steps") and isinstance(estimator, sklearn.pipeline.Pipeline)
+    return get_final_step(estimator[-1]) if is_pipeline else estimator
 
 
 def advise_supervised() -> str:

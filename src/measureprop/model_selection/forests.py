@@ -19,11 +19,8 @@ BYTES_PER_TREE_NODE = 64  # Each class adds 8.
 def _find_forests(
     estimator: Any, max_samples: str | None
 ) -> "list[sklearn.ensemble.RandomForestClassifier]":
-    forests = [
-        p
-        for p in list_estimators(estimator)
-        if isinstance(p, sklearn.ensemble.RandomForestClassifier)
-    ]
+    bagged = [part for part in list_estimators(estimator) if hasattr(part, "bootstrap")]
+    forests = [part for part in bagged if isinstance(part, sklearn.ensemble.RandomForestClassifier)]
     return [forest for forest in forests if forest.bootstrap and forest.max_samples == max_samples]
 
 

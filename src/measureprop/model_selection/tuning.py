@@ -30,6 +30,11 @@ from measureprop.utils.checks import InputError
 logger = logging.getLogger(__name__)
 
 
+def _list_cells(values: dict[str, list[Any]]) -> list[Cell]:
+    """List every combination of the values. Without any, scikit-learn's searches aren't loaded."""
+    return list(sklearn.model_selection.ParameterGrid(values)) if values else [{}]
+
+
 def _make_trial(method: Method, graph: Cell, cell: Cell) -> Trial:
     """Make the trial with these graph and method settings, or raise if they are invalid."""
     changes = dict(cell)
@@ -102,17 +107,14 @@ class Grid:
         if self.graph and not as_estimator(method).takes_graph:
             name = next(iter(self.graph))
             raise InputError(f"Tuning graph.{name} has no effect: {method.name} has no graph.")
-        make, graphs = (
-            partial(_make_trial, method),
-            sklearn.model_selection.ParameterGrid(self.graph),
-        )
+        make, graphs = partial(_make_trial, method), _list_cells(self.graph)
         if self.start:  # A climb makes its trials as it goes, so these only check every value.
             steps = [{name: value} for name, values in self.method.items() for value in values]
             groups = [[make({}, self.start | step)] for step in steps]
         elif self.cells:
             groups = [[make(graph, cell)] for graph in graphs for cell in self.cells]
         else:
-            cells = sklearn.model_selection.ParameterGrid(self.method)
+            cells = _list_cells(self.method)
             groups = [[make(graph, cell) for cell in cells] for graph in graphs]
         return replace(self, groups=groups, make_trial=make)
 

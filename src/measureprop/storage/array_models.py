@@ -12,6 +12,7 @@ import numpy as np
 import scipy.sparse as sp
 import sklearn
 from scipy.special import softmax
+from sklearn.utils.extmath import row_norms
 
 from measureprop.core.rows import Matrix, to_dense
 from measureprop.estimators.predictors import expand_binary_scores
@@ -47,7 +48,11 @@ class NormalizeRows:
     norm: str
 
     def transform(self, X: Matrix) -> Matrix:
-        return sklearn.preprocessing.normalize(X, self.norm)
+        if self.norm != "l2" or sp.issparse(X) or X.dtype.kind != "f":
+            return sklearn.preprocessing.normalize(X, self.norm)
+        # The usual case is written out, as importing `normalize` takes longer than a small run.
+        lengths = row_norms(X)
+        return X / np.where(lengths < 10 * np.finfo(X.dtype).eps, 1, lengths)[:, None]
 
 
 @dataclass

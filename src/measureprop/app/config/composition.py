@@ -1,0 +1,55 @@
+"""Composing each choice of YAML files once, however many configurations are made from it."""
+
+from contextlib import suppress
+from copy import deepcopy
+from typing import Any
+
+from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
+from hydra.core.override_parser.overrides_parser import OverridesParser
+from hydra.core.override_parser.types import Override
+from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import DictConfig
+from omegaconf.errors import OmegaConfBaseException
+
+compose_from_files = ConfigLoaderImpl.load_configuration
+
+
+def compose_from_cache(
+    self: ConfigLoaderImpl, config_name: str | None, overrides: list[str], *rest: Any, **named: Any
+) -> DictConfig:
+    """Copy the composed files that the overrides choose, and set the values that they give.
+
+    Hydra itself handles a mistake, a sweep's lists, and groups that `hydra.searchpath` may add.
+    """
+
+    def sets_value(override: Override) -> bool:
+        is_group = self.repository.group_exists(override.key_or_group)
+        return not is_group or isinstance(override.value(), dict)
+
+    with suppress(HydraException, OmegaConfBaseException):
+        parsed = OverridesParser.create().parse_overrides(overrides)
+        if not any(one.is_sweep_override() for one in parsed):
+            choices = [str(one.input_line) for one in parsed if not sets_value(one)]
+            cache, key = vars(self).setdefault("composed", {}), (config_name, *choices)
+            if key not in cache:
+                cache[key] = compose_from_files(self, config_name, choices, RunMode.RUN)
+            config = deepcopy(cache[key])
+            self._apply_overrides_to_config(list(filter(sets_value, parsed)), config)
+            if not config.hydra.searchpath and not config.hydra.job.env_copy:
+                _list_overrides(config.hydra, parsed)
+                return config
+    return compose_from_files(self, config_name, overrides, *rest, **named)
+
+
+def _list_overrides(launch: DictConfig, overrides: list[Override]) -> None:
+    """Record the overrides in the `hydra` node, as Hydra does."""
+    task = [one for one in overrides if not one.is_hydra_override()]
+    launch.overrides.task = [one.input_line for one in task]
+    launch.overrides.hydra = [one.input_line for one in overrides if one.is_hydra_override()]
+    launch.job.override_dirname = get_overrides_dirname(task, **launch.job.config.override_dirname)
+
+
+def share_composition() -> None:
+    """Spare Hydra reading and merging all files twice for each job, which outlasts a small fit."""
+    ConfigLoaderImpl.load_configuration = compose_from_cache  # type: ignore[method-assign, assignment]
