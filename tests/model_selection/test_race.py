@@ -30,6 +30,7 @@ def test_a_hopeless_candidate_is_fitted_once_and_reported_without_scores(monkeyp
     assert row.skipped.startswith("It was dropped after 1 of 5 folds, at a log loss of 0.69")
     assert row[["log_loss", "accuracy", "balanced_accuracy"]].isna().all()
     assert row.weight == 0 < row.seconds
+    assert row.index[-1] == "skipped"
 
 
 def test_the_blend_is_that_of_a_comparison_on_all_folds(monkeypatch):

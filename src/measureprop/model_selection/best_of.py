@@ -65,16 +65,17 @@ def tabulate_trials(
     """Return a row for each candidate. `weights` holds those of the chosen ones, by name."""
 
     def list_results(trial: Trial) -> dict[str, Any]:
-        if trial.skipped:  # A dropped candidate has no scores on all folds, but it took time.
-            spent = {"seconds": trial.seconds, "weight": 0.0} if trial.seconds else {}
-            return spent | {"skipped": trial.skipped}
+        if trial.skipped and not trial.seconds:
+            return {"skipped": trial.skipped}
+        results = dict.fromkeys(("log_loss", "balanced_accuracy", "accuracy"))
+        results |= {"seconds": trial.seconds, "weight": weights.get(trial.settings["method"], 0.0)}
+        if trial.skipped:  # Scores on the first folds can't be compared with those on all.
+            return results | {"skipped": trial.skipped}
         counts = trial.answers.count_confusions(dataset)
-        return {
+        return results | {
             "log_loss": trial.loss,
             "balanced_accuracy": counts.balanced_accuracy,
             "accuracy": counts.accuracy,
-            "seconds": trial.seconds,
-            "weight": weights.get(trial.settings["method"], 0.0),
         }
 
     return [trial.settings | list_results(trial) for trial in trials]
