@@ -28,6 +28,7 @@ from measureprop import MeasurePropagation, PoissonLearning, PoissonMBO
 from measureprop import Runtime, SquaredLossPropagation
 from measureprop.estimators import propagation_base
 from measureprop.graph import Graph
+from measureprop.propagation import settling
 from measureprop.propagation.cpu import mpi
 from measureprop.propagation.cpu.preparing import make_workspace
 from tests.helpers import few_labels
@@ -56,6 +57,12 @@ for model in MeasurePropagation(), with_prior, SquaredLossPropagation(), jacobi,
         np.testing.assert_allclose(fit(model, ranks, **placement), alone, atol=atol)
     if comm.size > 1:
         assert workspaces[-1].n_stored < 0.8 * len(X) and model.solution_.bytes_exchanged > 0
+
+settling.MAX_SAMPLE_NODES = 500
+for model in MeasurePropagation(mean_tol=0.03), MeasurePropagation(mean_tol=0.03, nu=0.005):
+    alone, n_iter = fit(model, Runtime(threads=1)), model.n_iter_
+    np.testing.assert_allclose(fit(model, ranks), alone, atol=2e-5)
+    assert model.n_iter_ == n_iter < model.set_params(mean_tol=0).fit(X, y, graph=graph).n_iter_
 
 model = PoissonMBO(n_starts=3, n_rounds=6, random_state=0)
 alone, shared = (fit(model, where).argmax(axis=1) for where in (Runtime(threads=1), ranks))

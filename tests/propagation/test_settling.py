@@ -1,5 +1,7 @@
 """`mean_tol` ends a solve early, and leaves nearly all labels as they would be."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -15,6 +17,7 @@ from measureprop.propagation.cpu.measure_correction import (
     build_measure_hierarchy,
 )
 from measureprop.propagation.cpu.workspace import Workspace
+from measureprop.propagation.measure import solve_measures
 from measureprop.propagation.problem import Problem
 from measureprop.propagation.settling import MAX_SAMPLE_NODES, Settling
 from measureprop.utils.checks import InputError
@@ -27,6 +30,11 @@ def blobs():
     X, y = make_blobs(N_ROWS, n_features=8, centers=4, cluster_std=6.0, random_state=0)
     y[100:] = -1
     return X, y, Graph.build(X)
+
+
+def compute_strong_nu(graph):
+    """Return a nu at which `tol` needs a hierarchy, and `mean_tol` just doesn't."""
+    return 1.01 * MIN_PRIOR_TO_DEGREE * MeasurePropagation().mu * graph.stored.mean_degree
 
 
 @pytest.mark.parametrize(
@@ -67,7 +75,7 @@ def test_the_papers_iterations_and_a_lowered_tol_ignore_it(blobs, estimator):
 
 def test_a_strong_prior_needs_no_hierarchy(blobs):
     X, y, graph = blobs
-    exact = MeasurePropagation(nu=0.01 * MIN_PRIOR_TO_DEGREE * graph.stored.mean_degree * 1.01)
+    exact = MeasurePropagation(nu=compute_strong_nu(graph))
     early = clone(exact).set_params(mean_tol=0.03)
     problem = Problem.from_matrices(graph.weights, np.eye(5)[y, :4], None)
     assert build_measure_hierarchy(problem, exact._make_settings(), Workspace())
@@ -100,6 +108,31 @@ def test_the_result_is_the_same_at_any_thread_count(blobs):
     X, y, graph = blobs
     one, two = (MeasurePropagation(mean_tol=0.03, n_jobs=n).fit(X, y, graph=graph) for n in (1, 2))
     np.testing.assert_array_equal(one.label_distributions_, two.label_distributions_)
+
+
+@pytest.mark.parametrize("mean_tol_before", [0.0, 0.03])
+def test_it_resumes_a_checkpoint_saved_with_or_without_it(blobs, tmp_path, mean_tol_before):
+    _, y, graph = blobs
+    problem = Problem.from_matrices(graph.weights, np.eye(5)[y, :4], None)
+    settings = MeasurePropagation(nu=compute_strong_nu(graph), mean_tol=0.03)._make_settings()
+    workspace = Workspace(checkpoints=tmp_path, checkpoint_seconds=0)
+
+    def interrupt(progress):
+        if progress.iteration == 5:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        solve_measures(
+            problem, replace(settings, mean_tol=mean_tol_before), workspace, None, interrupt
+        )
+    steps, on_disk = [], replace(workspace, folder=tmp_path, n_pieces=2)
+    resumed = solve_measures(problem, settings, on_disk, callback=steps.append)
+    straight = solve_measures(problem, settings, Workspace())
+    assert steps[0].iteration == 6
+    assert resumed.converged
+    assert np.mean(resumed.labels != straight.labels) < 0.01
+    if mean_tol_before:
+        np.testing.assert_array_equal(resumed.p, straight.p)
 
 
 def test_fits_on_folds_stop_early_and_leave_the_estimator_as_it_was(blobs, monkeypatch):
