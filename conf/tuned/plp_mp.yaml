@@ -2,4 +2,4 @@
 # `python -m docs` generates this file. docs/configuration.md explains the keys.
 method:
   nu: 0.001
-  mean_tol: 0.03
+  mean_tol: auto

@@ -9,6 +9,7 @@ from sklearn.base import clone
 from sklearn.datasets import make_blobs
 
 from measureprop import MeasurePropagation, PoissonLearning, SquaredLossPropagation
+from measureprop.estimators.propagation_base import APPROXIMATE_GRAPH_MEAN_TOL
 from measureprop.graph import Graph
 from measureprop.model_selection import out_of_fold
 from measureprop.model_selection.task import FOLD_MEAN_TOL
@@ -86,6 +87,18 @@ def test_a_strong_prior_needs_no_hierarchy(blobs):
     assert np.mean(early.transduction_ != exact.transduction_) < 0.01
 
 
+def test_auto_stops_early_only_on_a_graph_that_lacks_neighbours():
+    X, y = make_blobs(N_ROWS, n_features=40, centers=4, cluster_std=15.0, random_state=0)
+    y[100:] = -1
+    for search, number in ("exact", 0.0), ("approximate", APPROXIMATE_GRAPH_MEAN_TOL):
+        graph = Graph.build(X, search=search, random_state=0)
+        auto, same, other = (
+            MeasurePropagation(mean_tol=tol).fit(X, y, graph=graph).n_iter_
+            for tol in ("auto", number, APPROXIMATE_GRAPH_MEAN_TOL - number)
+        )
+        assert auto == same != other
+
+
 def test_a_small_graph_is_solved_to_tol(blobs):
     X, y = (part[:MAX_SAMPLE_NODES] for part in blobs[:2])
     early, exact = (MeasurePropagation(mean_tol=tol).fit(X, y) for tol in (0.5, 0.0))
@@ -150,6 +163,8 @@ def test_fits_on_folds_stop_early_and_leave_the_estimator_as_it_was(blobs, monke
     assert estimator.mean_tol == 0
 
 
-def test_a_negative_value_is_refused(blobs):
+@pytest.mark.parametrize("mean_tol", [-1, "loose", None])
+@pytest.mark.parametrize("fit", [MeasurePropagation.fit, out_of_fold])
+def test_an_invalid_value_is_refused(blobs, fit, mean_tol):
     with pytest.raises(InputError, match="mean_tol"):
-        MeasurePropagation(mean_tol=-1).fit(*blobs[:2])
+        fit(MeasurePropagation(mean_tol=mean_tol), *blobs[:2])

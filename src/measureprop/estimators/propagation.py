@@ -71,11 +71,11 @@ class MeasurePropagation(PropagationClassifier):
     tol : float
         The solver stops when no node changes by more than this share of its deviation from the
         prior.
-    mean_tol : float
+    mean_tol : float or "auto"
         The solver also stops when the unlabelled nodes are estimated to be within this share of
-        their final values, on average. With 0.03, under 1% of them would still change class. It has
-        no effect if `tol` is below its default, on the paper's plain iterations, or on a graph of
-        at most 2,000 nodes.
+        their final values, on average. With 0.03, under 1% of them would still change class. "auto"
+        is 0.03 on a graph from an approximate search, and otherwise 0. It has no effect if `tol` is
+        below its default, on the paper's plain iterations, or on a graph of at most 2,000 nodes.
     max_iter : int
         The maximum number of iterations.
     dtype : {"float32", "float64", "int16"}
@@ -129,7 +129,7 @@ class MeasurePropagation(PropagationClassifier):
 
     def _make_settings(self, graph: Graph | None = None) -> MeasureSettings:
         # The solver stops on each node's change, and not on the objective's gap.
-        given = vars(self) | {"stop": "nodes"}
+        given = self._resolve_parameters() | {"stop": "nodes"}
         if isinstance(self.nu, str) and self.nu == "auto":
             mu = MeasureSettings.from_parameters(given | {"nu": 0}).mu
             given["nu"] = mu * ((graph and graph.stored.mean_degree) or 1)
@@ -197,7 +197,7 @@ class SquaredLossPropagation(PropagationClassifier):
 
     def _make_settings(self) -> SquaredLossSettings:
         check_flag("class_mass_normalization", self.class_mass_normalization)
-        return SquaredLossSettings.from_parameters(vars(self))
+        return SquaredLossSettings.from_parameters(self._resolve_parameters())
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         start = self._take_warm_start(problem)
@@ -244,7 +244,7 @@ class PoissonLearning(PropagationClassifier):
     class_proportions: Any = None
 
     def _make_settings(self) -> PoissonSettings:
-        return PoissonSettings.from_parameters(vars(self))
+        return PoissonSettings.from_parameters(self._resolve_parameters())
 
     def _solve(self, problem: Problem, workspace: Workspace, callback: Callback | None) -> Solution:
         balance: Balance = "always" if self.class_weight == "balanced" else "if_better"
@@ -317,7 +317,7 @@ class PoissonMBO(PropagationClassifier):
     def _make_settings(self) -> PoissonSettings:
         for name in ("n_starts", "n_rounds", "n_steps"):
             check_number(name, getattr(self, name), at_least=1, whole=True)
-        return PoissonSettings.from_parameters(vars(self))
+        return PoissonSettings.from_parameters(self._resolve_parameters())
 
     def _resolve_proportions(self, labels: sp.csr_array) -> np.ndarray:
         given = super()._resolve_proportions(labels)

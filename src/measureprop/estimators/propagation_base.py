@@ -38,6 +38,9 @@ from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, warn
 
+# `mean_tol="auto"` is this on a graph from an approximate search. Another seed of that search
+# changes several times as many labels as this stop does.
+APPROXIMATE_GRAPH_MEAN_TOL = 0.03
 Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # The function takes row numbers.
 
 
@@ -57,7 +60,7 @@ class PropagationClassifier(GraphClassifier):
     affinity: str = "knn"
     induction_neighbors: int = 50
     tol: float = DEFAULT_TOL
-    mean_tol: float = 0.0
+    mean_tol: float | str = 0.0
     max_iter: int = 1000
     dtype: DTypeLike = "float32"
     prior: Any = field(default=None, init=False)  # Some subclasses make these parameters.
@@ -77,6 +80,13 @@ class PropagationClassifier(GraphClassifier):
     @property
     def supports_warm_start(self) -> bool:
         return "warm_start" in self.get_params(deep=False)
+
+    def _resolve_parameters(self) -> dict[str, Any]:
+        """Return the parameters with a number for `mean_tol`, which may depend on the graph."""
+        if not (isinstance(self.mean_tol, str) and self.mean_tol == "auto"):
+            return dict(vars(self))
+        is_approximate = hasattr(self, "graph_") and self.graph_.notes.get("recall", 1.0) < 1
+        return vars(self) | {"mean_tol": APPROXIMATE_GRAPH_MEAN_TOL if is_approximate else 0.0}
 
     def _make_settings(self) -> SolverSettings:
         """Return the solver's settings. Raises `InputError` if a parameter is invalid."""

@@ -74,8 +74,7 @@ DEFAULT_METHODS = {"whisper": "probe"}  # With other features, the kind of data 
 
 _S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}
 _ON_CEPSTRA: dict[str, dict[str, Any]] = {
-    # Another seed of the neighbour search changes far more labels than this `mean_tol` does.
-    "mp": {"nu": 1e-3, "mean_tol": 0.03},
+    "mp": {"nu": 1e-3, "mean_tol": "auto"},
     "mp_prior": {"prior__l2": 2.0},
     "mlp": {"l2": 2.0},
     "s3pcm": _S3PCM_ON_SPEECH,

@@ -193,8 +193,9 @@ class Task:
                 part.set_params(column_scales=self.compute_column_scales(y))
             elif isinstance(part, Method):
                 part.set_params(use_decision_values=self.use_decision_values)
-            elif isinstance(part, PropagationClassifier):
-                part.set_params(mean_tol=max(part.mean_tol, self.min_mean_tol))
+            elif isinstance(part, PropagationClassifier) and self.min_mean_tol:
+                own = 0.0 if isinstance(part.mean_tol, str) else part.mean_tol
+                part.set_params(mean_tol=max(own, self.min_mean_tol))
         seed_unseeded(estimator, self.seed)
         restrict_class_settings(estimator, self.dataset.classes, y)
         resolve_forest_bounds(estimator, int(np.count_nonzero(y >= 0)), self.dataset.rows.shape[1])
