@@ -1,6 +1,7 @@
 """The small sets that come with scikit-learn."""
 
 from dataclasses import dataclass, replace
+from functools import cache
 
 import numpy as np
 import sklearn
@@ -13,12 +14,18 @@ from measureprop.tables.source import Table
 from measureprop.utils.checks import check_number
 
 
+@cache
+def _read_digits() -> tuple[np.ndarray, np.ndarray]:
+    """Parse the compressed text once, and not for each job of a sweep."""
+    return sklearn.datasets.load_digits(return_X_y=True)
+
+
 @dataclass(frozen=True)
 class Digits(Source):
     """The source of `dataset=digits`."""
 
     def load(self, context: Context) -> Dataset:
-        X, y = sklearn.datasets.load_digits(return_X_y=True)
+        X, y = (array.copy() for array in _read_digits())
         return make_benchmark(X, y, "UCI handwritten digits")
 
 

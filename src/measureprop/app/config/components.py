@@ -10,7 +10,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import fields
-from functools import partial
+from functools import cache, partial
 from typing import Any, TypeVar
 
 from hydra.errors import InstantiationException
@@ -48,12 +48,13 @@ FEATURE_KEYS = (*(field.name for field in fields(FrameFeatures)), "frame_step")
 DATASET_KEYS = ("unlabeled", "holdout")
 # A function's parameter with one of these names is given the sample rate.
 RATE_NAMES = ("sample_rate", "samplerate", "sampling_rate", "sr", "fs", "rate")
+_make_adapter: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)  # Building one is slow.
 
 
 def validate(kind: type[Kind], values: Node, prefix: str = "") -> Kind:
     """Convert values to a type, such as a dataclass. An error names its key after `prefix`."""
     try:
-        return TypeAdapter(kind).validate_python(values)
+        return _make_adapter(kind).validate_python(values)
     except ValidationError as error:
         problem = error.errors()[0]
     cause = problem.get("ctx", {}).get("error")

@@ -1,7 +1,7 @@
 """Composing each choice of YAML files once, however many configurations are made from it."""
 
+import pickle
 from contextlib import suppress
-from copy import deepcopy
 from typing import Any
 
 from hydra._internal.config_loader_impl import ConfigLoaderImpl, get_overrides_dirname
@@ -33,8 +33,9 @@ def compose_from_cache(
             choices = [str(one.input_line) for one in parsed if not sets_value(one)]
             cache, key = vars(self).setdefault("composed", {}), (config_name, *choices)
             if key not in cache:
-                cache[key] = compose_from_files(self, config_name, choices, RunMode.RUN)
-            config = deepcopy(cache[key])
+                composed = compose_from_files(self, config_name, choices, RunMode.RUN)
+                cache[key] = pickle.dumps(composed)  # This copies much faster than deepcopy.
+            config = pickle.loads(cache[key])
             self._apply_overrides_to_config(list(filter(sets_value, parsed)), config)
             if not config.hydra.searchpath and not config.hydra.job.env_copy:
                 _list_overrides(config.hydra, parsed)
