@@ -14,6 +14,7 @@ from measureprop.runtime.progress import stage
 from measureprop.runtime.settings import Runtime
 from measureprop.speech.alignment import training
 from measureprop.speech.alignment.aligner import AlignedCorpus, AlignedSpeech, Aligner
+from measureprop.speech.alignment.boundaries import fit_boundaries
 from measureprop.speech.alignment.doubts import Verdict
 from measureprop.speech.alignment.spelling import explain_letters
 from measureprop.speech.corpus.files import format_file_list
@@ -85,7 +86,12 @@ def add_aligned_labels(
 
 
 def train_and_align(
-    task: Task, y: np.ndarray, previous: AlignedCorpus | None, *, is_final: bool
+    task: Task,
+    y: np.ndarray,
+    previous: AlignedCorpus | None,
+    previous_aligner: Aligner | None,
+    *,
+    is_final: bool,
 ) -> tuple[Aligner, AlignedCorpus] | tuple[None, None]:
     """Train an aligner on the labels `y` and the transcripts, and align the corpus with it.
 
@@ -111,8 +117,10 @@ def train_and_align(
                     setting("dataset.dictionary"),
                 )
             return None, None
+        earlier = previous_aligner.boundaries if previous_aligner else None
+        boundaries = fit_boundaries(corpus, lexicon, task.seed, earlier)
         aligner, mismatches = training.train_aligner(
-            corpus, lexicon, task.seed, n_threads, text.is_canonical
+            corpus, lexicon, boundaries, n_threads, text.is_canonical
         )
         if previous is not None:
             dev = previous.recordings.keys() & _find_recordings(dataset, dataset.split == DEV)

@@ -120,7 +120,8 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return self._align(task, y, is_final=not self.options.needs_refit(task.dataset, y))
 
     def _align(self, task: Task, y: np.ndarray, *, is_final: bool) -> tuple[Task, np.ndarray]:
-        aligner, aligned = train_and_align(task, y, self._output.aligned, is_final=is_final)
+        previous = self._output.aligned, self._output.aligner
+        aligner, aligned = train_and_align(task, y, *previous, is_final=is_final)
         # With `label_noise` there is no retimer, because it would learn from the true segments.
         retimes = self.decoder == "sequence" and not self.options.label_noise
         retimer = fit_retimer(task, y, aligner) if retimes else None

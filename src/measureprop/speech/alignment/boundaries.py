@@ -15,6 +15,7 @@ import scipy
 from measureprop.hmm.lattice import N_STATES, Lattice, forward_backward
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.speech.alignment.boundary_detector import (
+    MIN_EXAMPLES_TO_KEEP,
     STEPS_PER_SECOND,
     Acoustics,
     Detector,
@@ -138,10 +139,17 @@ class BoundaryModel:
         return replace(self, offsets=self.offsets[:0])
 
 
-def fit_boundaries(corpus: list[Recording], lexicon: Lexicon, seed: int) -> BoundaryModel:
-    """Learn from the recordings' `given` labels, if they have enough boundaries."""
-    with limit_threads(1):
-        detector = Detector.fit(corpus, lexicon, seed)
+def fit_boundaries(
+    corpus: list[Recording], lexicon: Lexicon, seed: int, earlier: BoundaryModel | None = None
+) -> BoundaryModel:
+    """Learn from the recordings' `given` labels, if they have enough boundaries.
+
+    An `earlier` model, fitted on a part of these labels, keeps its detector if that saw enough.
+    """
+    detector = earlier.detector if earlier else None
+    if detector is None or detector.n_boundaries < MIN_EXAMPLES_TO_KEEP:
+        with limit_threads(1):
+            detector = Detector.fit(corpus, lexicon, seed)
     return BoundaryModel(
         phones=lexicon.phones,
         detector=detector,

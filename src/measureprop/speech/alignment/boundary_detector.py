@@ -41,6 +41,9 @@ MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that
 # A recording gives only its share of those, so that one long recording can't supply them all. It
 # may always give 200, so that few files have to be read.
 MIN_QUOTA = 200
+# A detector that has seen 2,000 boundaries gains too little from more to be trained again.
+MIN_EXAMPLES_TO_KEEP = 2000
+MAX_SCALED_ROWS = 4000  # The means and scales of its inputs are estimated from this many examples.
 N_UPDATES, BATCH_SIZE, INPUT_NOISE, MAX_LEARNING_RATE = 1000, 256, 0.6, 3e-3  # for its training
 HIDDEN_WIDTHS = (128, 128)
 
@@ -151,13 +154,15 @@ class Detector:
     network: Network
     phone_coordinates: np.ndarray  # each phone's mean on the discriminant axes
     probe: Probe | None = None  # on `Recording.boundary_features`, if the corpus had them
+    n_boundaries: int = 0  # the number that it was trained on; never saved
 
     @classmethod
     def fit(cls, corpus: list[Recording], lexicon: Lexicon, seed: int) -> Self | None:
         """Train on a sample of the labelled boundaries. Returns None if they are too few."""
         rng = np.random.default_rng(seed)
         examples = list(_sample_labelled_boundaries(corpus, lexicon, rng))
-        if sum(len(times) for _, times, _ in examples) < MIN_EXAMPLES:
+        n_boundaries = sum(len(times) for _, times, _ in examples)
+        if n_boundaries < MIN_EXAMPLES:
             return None
         probe = _fit_probe([recording for recording, _, _ in examples], lexicon)
         coordinates = _compute_phone_coordinates(probe)
@@ -175,9 +180,10 @@ class Detector:
             batch = rng.integers(len(rows), size=BATCH_SIZE)
             return rows[batch], targets[batch]
 
-        network = Network.initialize(rows, [rows.shape[1], *HIDDEN_WIDTHS, 2], True, rng)
+        sample = rows[rng.integers(len(rows), size=MAX_SCALED_ROWS)]
+        network = Network.initialize(sample, [rows.shape[1], *HIDDEN_WIDTHS, 2], True, rng)
         Trainer(network, INPUT_NOISE, rng).train(draw_batch, N_UPDATES, MAX_LEARNING_RATE)
-        return cls(network, coordinates, encoder_probe)
+        return cls(network, coordinates, encoder_probe, n_boundaries)
 
     def detect(self, acoustics: Acoustics, steps: np.ndarray, sides: np.ndarray) -> np.ndarray:
         """Return each candidate's probability of being the boundary.

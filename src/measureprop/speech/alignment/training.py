@@ -10,7 +10,7 @@ from scipy.special import expit
 from measureprop.hmm.lattice import N_STATES
 from measureprop.speech.alignment import doubts
 from measureprop.speech.alignment.aligner import AlignedSpeech, Aligner
-from measureprop.speech.alignment.boundaries import fit_boundaries
+from measureprop.speech.alignment.boundaries import BoundaryModel
 from measureprop.speech.alignment.doubts import MATCHING_RATIO, Baseline, Mismatch, Verdict
 from measureprop.speech.alignment.flat_start import flat_start
 from measureprop.speech.alignment.folded_probe import assign_labelled_states
@@ -181,7 +181,11 @@ class _ViterbiTraining:
 
 
 def train_aligner(
-    corpus: list[Recording], lexicon: Lexicon, seed: int, n_threads: int, is_canonical: bool = False
+    corpus: list[Recording],
+    lexicon: Lexicon,
+    boundaries: BoundaryModel,
+    n_threads: int,
+    is_canonical: bool = False,
 ) -> tuple[Aligner, dict[str, Mismatch]]:
     """Train on the recordings' `given` labels and on their transcripts.
 
@@ -202,7 +206,7 @@ def train_aligner(
         lexicon=lexicon,
         gaussians=gaussians,
         self_loop=training.self_loop,
-        boundaries=fit_boundaries(corpus, lexicon, seed),
+        boundaries=boundaries,
         confidence_weights=np.zeros(2),  # `with_second_search` sets these below.
         typical_ratio=baseline.ratio,
         typical_deficit=baseline.deficit,

@@ -121,7 +121,7 @@ class _Texts:
 
         renamed: dict[str, list[str]] = {}  # A pronunciation is classes joined by tabs.
         for word, variants in entries.items():
-            joined = dict.fromkeys("\t".join(self._to_classes(variant)) for variant in variants)
+            joined = dict.fromkeys(map("\t".join, map(self._to_classes, variants)))
             if distinct := [phones for phones in joined if phones or table]:  # or a silent letter
                 renamed[word] = distinct
         self.dictionary, self.table = renamed if corpus.dictionary else {}, renamed if table else {}
@@ -140,7 +140,7 @@ class _Texts:
         return self._vocabulary.split_words(passage.text)
 
     def _to_classes(self, phones: list[str]) -> list[str]:
-        return [self.class_of[phone] for phone in phones if self.class_of[phone]]
+        return list(filter(None, map(self.class_of.__getitem__, phones)))
 
     def _split_phones(self, passage: Passage) -> list[str]:
         """Return a text's phones. If it has a word on each line, the first of each is marked."""

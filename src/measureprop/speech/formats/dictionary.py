@@ -46,7 +46,7 @@ def _parse_line(number: int, text: str) -> _Line:
     if not tab or any(map(_NUMBER.fullmatch, word.split()[1:])):
         word, rest = [*text.split(None, 1), ""][:2]
     fields = rest.split()
-    n_numbers = sum(1 for _ in takewhile(_NUMBER.fullmatch, fields))
+    n_numbers = len(list(takewhile(_NUMBER.fullmatch, fields)))
     word = _VARIANT_NUMBER.sub("", " ".join(word.split()))
     return _Line(number, text, word, fields, n_numbers)
 
@@ -177,13 +177,13 @@ def read_dictionary(path: Path, encoding: str | None = None) -> dict[str, list[l
             f"{path} seems to have the phones first. Each line must start with a word."
         )
     entries: dict[str, list[list[str]]] = {}
-    counted = list(zip(lines, _count_probabilities(lines, path), strict=True))
-    for line, n_probabilities in counted:
-        entries.setdefault(line.word, []).append(line.fields[n_probabilities:])
+    counted = zip(lines, _count_probabilities(lines, path), strict=True)
+    pronunciations = [line.fields[count:] if count else line.fields for line, count in counted]
+    for line, phones in zip(lines, pronunciations, strict=True):
+        entries.setdefault(line.word, []).append(phones)
     is_table = is_letter_table(entries)
     has_cells = any("\t" in line.text for line in lines)
-    for line, n_probabilities in counted:
-        phones = line.fields[n_probabilities:]
+    for line, phones in zip(lines, pronunciations, strict=True):
         is_short = len(line.word) <= MAX_DIGRAPH_LENGTH
         is_silent = is_table and has_cells and is_short and not line.fields  # It has an empty cell.
         if not (phones or is_silent) or _has_stray_column(line, phones):
