@@ -8,7 +8,7 @@ import pytest
 from sklearn.datasets import make_blobs
 
 from measureprop import InputError
-from measureprop.app.report import files
+from measureprop.app.report import overview
 from measureprop.app.report.overview import draw_overview
 from measureprop.model_selection.candidates import default_candidates
 from measureprop.model_selection.held_out import HeldOut
@@ -131,7 +131,7 @@ def test_the_picture_of_a_table_circles_a_wrong_label(run, tmp_path, monkeypatch
     pd.DataFrame(X).add_prefix("x").assign(kind=labels).to_csv(tmp_path / "rows.csv", index=False)
     drawn = []
     monkeypatch.setattr(
-        files, "draw_overview", lambda *given: drawn.append(draw_overview(*given)) or drawn[0]
+        overview, "draw_overview", lambda *given: drawn.append(draw_overview(*given)) or drawn[0]
     )
     table = ["dataset=table", f"dataset.path={tmp_path}/rows.csv", "dataset.label_column=kind"]
     _, folder = run(*table, "method=mp", "dataset.holdout=0", *extra, with_pictures=True)
