@@ -73,8 +73,8 @@ class MeasurePropagation(PropagationClassifier):
         prior.
     mean_tol : float or "auto"
         The solver also stops when the unlabelled nodes are estimated to be within this share of
-        their final values, on average. With 0.03, under 1% of them would still change class. "auto"
-        is 0.03 on a graph from an approximate search, and otherwise 0. It has no effect if `tol` is
+        their final values, on average. With 0.02, under 1% of them would still change class. "auto"
+        is 0.02 on a graph from an approximate search, and otherwise 0. It has no effect if `tol` is
         below its default, on the paper's plain iterations, or on a graph of at most 2,000 nodes.
     max_iter : int
         The maximum number of iterations.

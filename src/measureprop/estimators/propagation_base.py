@@ -40,7 +40,7 @@ from measureprop.utils.checks import InputError, check_choice, check_flag, check
 
 # `mean_tol="auto"` is this on a graph from an approximate search. Another seed of that search
 # changes several times as many labels as this stop does.
-APPROXIMATE_GRAPH_MEAN_TOL = 0.03
+APPROXIMATE_GRAPH_MEAN_TOL = 0.02
 Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # The function takes row numbers.
 
 
