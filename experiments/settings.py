@@ -1,20 +1,33 @@
 """The settings that some command-line overrides give, and the data that they name."""
 
 from dataclasses import asdict, replace
+from functools import cache
 from pathlib import Path
+from typing import Any
 
-from hydra import compose, initialize_config_dir
+from hydra import initialize_config_dir
+from hydra.core.global_hydra import GlobalHydra
 from hydra.errors import HydraException
+from hydra.types import RunMode
+from omegaconf import open_dict
 
 from measureprop import InputError, MeasurePropagation
 from measureprop.app.config import CONFIG_DIR
 from measureprop.app.config.arguments import check_auto_keys, quote_override
+from measureprop.app.config.composition import compose_from_cache
 from measureprop.app.config.schema import Settings, read_settings
 from measureprop.core.dataset import Dataset
 from measureprop.graph import Graph
 from measureprop.labelling.labeller import DEFAULT_MEMORY_SHARE
 from measureprop.model_selection.task import Task
 from measureprop.runtime.resources import memory_per_rank
+
+
+@cache
+def _open_loader() -> Any:
+    """Return one loader for all calls, as it keeps the files that it has composed."""
+    with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
+        return GlobalHydra.instance().config_loader()
 
 
 def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Settings:
@@ -24,8 +37,10 @@ def compose_settings(overrides: list[str], config_dir: Path | None = None) -> Se
     if config_dir is not None:
         overrides = [f"hydra.searchpath=['file://{config_dir}']", *overrides]
     try:
-        with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
-            return read_settings(compose("config", overrides))
+        config = compose_from_cache(_open_loader(), "config", overrides, RunMode.RUN, False)
+        with open_dict(config):
+            del config["hydra"]
+        return read_settings(config)
     except HydraException as error:
         raise InputError(str(error).splitlines()[0]) from None
 

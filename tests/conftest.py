@@ -1,3 +1,4 @@
+import gc
 import importlib
 import json
 import os
@@ -31,6 +32,14 @@ def pytest_configure(config):
     os.environ["MEASUREPROP_TEST_WARNINGS"] = "\n".join(config.getini("filterwarnings"))
     paths = [str(Path(__file__).parent / "site"), os.environ.get("PYTHONPATH")]
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, paths))
+
+
+def pytest_collection_finish():
+    """Keep the garbage collector from going through all modules and tests again and again."""
+    from measureprop.app.startup import reduce_gc
+
+    gc.freeze()
+    reduce_gc()
 
 
 @pytest.fixture(scope="session", autouse=True)
