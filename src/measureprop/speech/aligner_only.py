@@ -15,6 +15,9 @@ from measureprop.speech.formats.segment_arrays import Segments
 MAX_UNCOVERED_SHARE = 0.02
 # These scale the log likelihoods of the Gaussians and of an encoder's probe for decoding.
 GAUSSIAN_SCALE, PROBE_SCALE = 0.3, 0.15
+# The aligner leaves a breath or a noise uncovered because the pause's Gaussians fit it poorly. So
+# a pause gets this bonus for each frame, in nats. Otherwise such a sound would become phones.
+PAUSE_BONUS = 2.0
 SEQUENCE_WEIGHTS = np.array([0.45, 0.38])  # They calibrate the confidences; see `Decoder`.
 
 
@@ -55,6 +58,8 @@ class AcousticPosterior(Posterior):
             else:
                 logs = GAUSSIAN_SCALE * gaussians.log_likelihoods(recording.cepstra[own])
             scores[is_own] = logs.reshape(len(own), -1, N_STATES)[:, self._codes]
+        if not probe:
+            scores[:, self.classes == self._origin.pause] += PAUSE_BONUS
         return scores
 
     def scores(self, rows: Index = ALL_ROWS) -> np.ndarray:
