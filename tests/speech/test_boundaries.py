@@ -77,6 +77,15 @@ def test_with_labels_boundaries_follow_their_convention(tmp_path):
     assert_allclose(refine(model, recording, unknown, changes), changes + 0.015, atol=0.01)
 
 
+def test_a_later_fit_keeps_a_detector_only_if_it_saw_enough_boundaries(tmp_path, monkeypatch):
+    corpus = [record_tones(tmp_path / "labelled.wav", 150, seed=0, label_delay=0)[0]]
+    monkeypatch.setattr("measureprop.speech.alignment.boundary_detector.N_UPDATES", 5)
+    earlier = fit_boundaries(corpus, LEXICON, 0)
+    assert fit_boundaries(corpus, LEXICON, 0, earlier).detector is not earlier.detector
+    monkeypatch.setattr(boundaries, "MIN_EXAMPLES_TO_KEEP", 140)
+    assert fit_boundaries(corpus, LEXICON, 0, earlier).detector is earlier.detector
+
+
 @pytest.mark.parametrize("n_boundaries", [1, 2, 4])
 def test_forward_backward_sums_over_all_choices_of_candidates(n_boundaries):
     rng = np.random.default_rng(n_boundaries)

@@ -55,7 +55,7 @@ class FrameFeatures:
     graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
     # It rises when only the rounding of `extract` changes. That renews the cached frames, but keeps
     # the data's fingerprint, under which a checkpoint finds its graph.
-    revision: ClassVar[int] = 0
+    rounding_version: ClassVar[int] = 0
 
     def __post_init__(self) -> None:
         check_number("sample_rate", self.sample_rate, at_least=4000, at_most=192_000, whole=True)
@@ -100,7 +100,7 @@ class Mfcc(FrameFeatures):
     context: int = 3
 
     graph_defaults = CEPSTRAL_GRAPH
-    revision = 1
+    rounding_version = 1
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return mfcc(samples, self.sample_rate)
@@ -121,7 +121,7 @@ class Plp(FrameFeatures):
     context: int = 3
 
     graph_defaults = CEPSTRAL_GRAPH
-    revision = 1
+    rounding_version = 1
 
     def extract(self, samples: np.ndarray, n_threads: int) -> np.ndarray:
         return plp(samples, self.sample_rate)

@@ -74,6 +74,7 @@ def _run_viterbi(
     emissions: np.ndarray,
     has_free_ends: bool,
 ) -> np.ndarray:
+    """Return each frame's index in `arcs` and its state. `viterbi` lays out the arguments."""
     source, target, first_state = arcs[0], arcs[1], arcs[2]
     n_frames, n_phones, n_nodes = len(emissions), logs.shape[2], int(target.max()) + 1
     scores = np.full((N_STATES, n_phones), 0.0 if has_free_ends else -np.inf)
@@ -101,7 +102,7 @@ def _run_viterbi(
     path = np.empty((2, t), np.int32)
     arc, state, node = 0, -1, n_nodes - 1  # The state is -1 while the path is at a node.
     if has_free_ends:
-        arc, state = divmod(np.argmax(scores.T), N_STATES)
+        arc, state = divmod(int(np.argmax(scores.T)), N_STATES)
     while t:
         if state < 0:
             arc = best_arcs[t, node]

@@ -40,7 +40,7 @@ from measureprop.runtime.threads import limit_threads
 from measureprop.storage.model_folder import load_model, save_model
 from measureprop.utils.checks import InputError, check_choice, check_number
 from measureprop.workflow.base import Workflow
-from measureprop.workflow.model import Model, OutputStage, Predictions, check_takes_new_rows
+from measureprop.workflow.model import Model, Predictions, check_takes_new_rows
 from measureprop.workflow.options import FitOptions
 
 DEFAULT_MEMORY_SHARE = 0.75  # of the machine's memory, if no `memory_limit` is set
@@ -242,7 +242,7 @@ class Labeller(BaseEstimator):
         return self
 
     @cached_property
-    def _final_fit_(self) -> tuple[Estimator, OutputStage]:
+    def _final_fit_(self) -> tuple[Estimator, Any]:
         """The fitted method and its output stage. If `fit` didn't need them, they are made now."""
         workflow, task, labels = self.workflow_, self.task_, self.y_
         with self._use_runtime():
@@ -258,7 +258,8 @@ class Labeller(BaseEstimator):
         return self.fitted_.main_estimator
 
     @property
-    def output_(self) -> OutputStage:
+    def output_(self) -> Any:
+        """The output stage, whose type is the workflow's."""
         return self._final_fit_[1]
 
     def _forget_fit(self) -> None:

@@ -136,11 +136,12 @@ class FrameExtractor:
         self._held: dict[Recording, np.ndarray] = {}
         self._n_held_bytes = 0
 
-    def _add_revision(self, key: object) -> object:
-        return [key, self.recipe.revision] if self.recipe.revision else key
+    def _add_version(self, key: object) -> object:
+        version = self.recipe.rounding_version
+        return [key, version] if version else key
 
     def _file_key(self, recording: Recording) -> object:
-        return self._add_revision([recording.audio_key, self._recipe_key])
+        return self._add_version([recording.audio_key, self._recipe_key])
 
     def _is_cached(self, recording: Recording) -> bool:
         return self.context.cache.has("features", self._file_key(recording))
@@ -301,7 +302,7 @@ class FrameExtractor:
         groups = number_groups(recordings, recipe.normalize)
         assembly = self._assembly_key(recordings)
         key = digest(keys, self._recipe_key, steps, groups, n_fitted, *assembly, skip)
-        stored = self._add_revision(key)
+        stored = self._add_version(key)
         if not cache.has("frames", stored):
             self._check_size(recordings, n_classes)
             if cache.size > 1:
