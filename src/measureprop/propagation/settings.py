@@ -32,7 +32,7 @@ class SolverSettings:
     tol: float
     max_iter: int
     dtype: str
-    mean_tol: float = 0.0  # It only ends the same iteration sooner, so the key leaves it out.
+    mean_tol: float = 0.0  # The key leaves it out, as a solve can resume with any value of it.
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, at_least=0)
