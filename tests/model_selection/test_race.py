@@ -74,7 +74,7 @@ def test_the_comparison_builds_each_graph_once(monkeypatch):
 def test_the_bound_on_the_final_gap_holds_as_often_as_it_says():
     differences = np.random.default_rng(0).normal(size=(4000, 200))
     bounds = race.bound_final_gaps(differences[:, :80], np.arange(80), 0.4)
-    assert np.mean(bounds < differences.mean(axis=1)) == pytest.approx(race.CONFIDENCE, abs=0.02)
+    assert np.mean(bounds < differences.mean(axis=1)) == pytest.approx(race.CONFIDENCE, abs=0.005)
 
 
 def test_copies_within_a_group_add_no_evidence():

@@ -125,7 +125,7 @@ class Calibration:
 
     def log_probabilities(self, log_odds: np.ndarray) -> np.ndarray:
         logs = np.empty(log_odds.shape)
-        for block in row_blocks(len(logs), CACHED_VALUES // logs.shape[1] + 1):
+        for block in row_blocks(len(logs), CACHED_VALUES // len(self.log_prior) + 1):
             features = stack_features(log_odds[block], self.log_prior)
             logs[block] = combine_features(features, self.weights)
         return logs

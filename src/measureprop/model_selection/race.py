@@ -13,7 +13,9 @@ from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import track_progress
 from measureprop.utils.checks import InputError
 
-CONFIDENCE = 0.9  # the level of the one-sided t-test by which a candidate is dropped
+# The level of the one-sided t-test by which a candidate is dropped. It is high because the test is
+# repeated for every fold and rival, and because losses have long tails.
+CONFIDENCE = 0.99
 MIN_TO_DROP = 20  # With fewer held-out labels, losses are too far from normal for that test.
 
 
