@@ -1,5 +1,7 @@
 """The approximate search keeps its recall on any data, in memory and from disk."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
@@ -23,6 +25,7 @@ N = 6000
 def small_cells(monkeypatch):
     """Shrink the IVF cells, so that a few thousand rows need three levels and probe few cells."""
     monkeypatch.setattr(approximate, "POINTS_PER_CELL", 12)
+    monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES", 0)
     monkeypatch.setattr(ivf, "CENTRES_PER_CELL", 10)
     monkeypatch.setattr(ivf, "MAX_FLAT_CENTRES", 20)
 
@@ -129,8 +132,9 @@ def stacked_frames(n_frames=N):
 
 @pytest.mark.parametrize("metric", ["euclidean", "cosine"])
 @pytest.mark.parametrize("chosen", [slice(None), slice(0, None, 3), slice(None, None, -7)])
-def test_stacked_rows_have_their_coordinates_but_store_each_frame_once(metric, chosen):
-    whole = stacked_frames()
+@pytest.mark.parametrize("context", [0, 2])
+def test_stacked_rows_have_their_coordinates_but_store_each_frame_once(metric, chosen, context):
+    whole = replace(stacked_frames(), context=context)
     space, rows = (
         Space.fit_by_frames(whole, metric, "diagonal"),
         Subset(whole, np.arange(N)[chosen]),
@@ -139,6 +143,18 @@ def test_stacked_rows_have_their_coordinates_but_store_each_frame_once(metric, c
         points = Coordinates.write(rows, space, 0.5, np.float32, allocate_in_memory, team)
     assert_allclose(points[:], 2 * space.embed(rows[:]), atol=1e-5)
     assert points.frames.size < 1.02 * whole.frames.size
+
+
+def test_the_exact_search_of_stacked_rows_agrees_with_that_of_their_table(monkeypatch):
+    monkeypatch.setattr("measureprop.graph.search.exact.PIECES_PER_TASK", 3)
+    rows = stacked_frames()
+    space = Space.fit_by_frames(rows, "cosine", "diagonal")
+    with Team(2) as team:
+        points = Coordinates.write(rows, space, 1.0, np.float32, allocate_in_memory, team)
+        found = points.search_exactly(points[::100], 11, team)
+    indices, distances = nearest_neighbors(points[:], search="exact")
+    assert_array_equal(found.indices[:, 1:], indices[::100])
+    assert_allclose(found.distances[:, 1:], distances[::100], rtol=1e-5)
 
 
 def test_stacked_rows_have_the_copies_and_directions_of_their_table():

@@ -6,7 +6,7 @@ from scipy.spatial.distance import cdist
 
 from measureprop import Runtime
 from measureprop.graph import Graph, nearest_neighbors
-from measureprop.graph.search import index, queries
+from measureprop.graph.search import approximate, index, queries
 
 
 def far_groups(kind, n_rows=4000):
@@ -39,12 +39,13 @@ def recall_within(X, indices):
 )
 def test_the_neighbours_within_far_groups_are_found(kind):
     X = far_groups(kind)
-    assert recall_within(X, nearest_neighbors(X, search="approximate")[0]) > 0.9
+    assert recall_within(X, nearest_neighbors(X, search="approximate")[0]) > 0.98
 
 
 @pytest.mark.filterwarnings("ignore:The approximate search found only")
 def test_the_reported_recall_is_true_when_the_search_misses_neighbours(monkeypatch):
     monkeypatch.setattr(index, "PROBE_COUNTS", [1])
+    monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES", 0)
     X = far_groups("two halves")
     recall = recall_within(X, nearest_neighbors(X, search="approximate")[0])
     assert recall < 0.9

@@ -173,19 +173,23 @@ def _estimate_noisy_radius(inner: np.ndarray, outer: np.ndarray, median_distance
     return float(np.sqrt(radius * spacing)) if radius < spacing else 0.0
 
 
-def estimate_copy_radius(points: Rows, space: Space | None, n_threads: int) -> float:
+def estimate_copy_radius(points: Rows, space: Space, n_threads: int) -> float:
     """Estimate the distance within which points are near copies, or return 0 if none are.
 
     A point has near copies if the distances to its neighbours start tiny, and then jump.
-    Without a `space`, the points are coordinates.
+    If the points are already `Coordinates`, the radius is in their unit.
     """
     n_points = points.shape[0]
     max_size = _max_group_size(n_points)
     if max_size < 2:
         return 0.0
     sample = sample_rows(n_points, N_SAMPLED)
-    queries = space.embed(points[sample]) if space else points[sample]
-    found = stream_search(queries, points, space, max(max_size, SPACING_RANK) + 1, n_threads)
+    k = max(max_size, SPACING_RANK) + 1
+    if isinstance(points, Coordinates):
+        with Team(n_threads) as team:
+            found = points.search_exactly(queries := points[sample], k, team)
+    else:
+        found = stream_search(queries := space.embed(points[sample]), points, space, k, n_threads)
     distances = found.distances[:, 1:]
     squares = (queries[1:] - queries[:-1]) ** 2  # between random pairs of points
     median_distance = np.sqrt(np.median(to_dense(squares.sum(axis=1))))
@@ -247,7 +251,7 @@ def write_points(
         unit = choose_unit(searched, space)
         with Team(n_threads) as team:
             points = Coordinates.write(searched, space, unit, np.float32, allocate_frames, team)
-        copy_radius = unit * estimate_copy_radius(points, None, n_threads)
+        copy_radius = unit * estimate_copy_radius(points, space, n_threads)
     else:
         copy_radius = estimate_copy_radius(searched, space, n_threads)
     order = np.argsort(~has_direction, kind="stable")

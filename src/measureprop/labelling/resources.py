@@ -91,14 +91,20 @@ def plan_task(
     task = Task(dataset, runtime, seed, defaults, max_labels=workflow.max_labels(dataset))
     plan = task.plan(workflow.grid.make_largest(estimator))
     _check_memory(plan, memory)
-    has_graph = not plan.graph_disk
     graph = estimator.resolve_graph_settings(defaults).without_label_weights()
-    if plan.demand.n_neighbors and graph.graph_function is None and not graph.discriminant_axes:
+    output_bytes = _estimate_output_bytes(workflow, dataset)
+    try:
+        _check_disk(
+            workflow, runtime, plan, has_graph=not plan.graph_disk, output_bytes=output_bytes
+        )
+    except InputError:  # The graph may be cached already, but finding that out takes time.
+        if not plan.demand.n_neighbors or graph.graph_function or graph.discriminant_axes:
+            raise
         scales = dataset.column_scales.scales if dataset.column_scales else None
         pipeline = Pipeline(dataset.rows, graph, runtime, dataset.fingerprint, column_scales=scales)
-        has_graph = pipeline.has_cached_neighbors()
-    output_bytes = _estimate_output_bytes(workflow, dataset)
-    _check_disk(workflow, runtime, plan, has_graph=has_graph, output_bytes=output_bytes)
+        if not pipeline.has_cached_neighbors():
+            raise
+        _check_disk(workflow, runtime, plan, has_graph=True, output_bytes=output_bytes)
     if plan.shard_rows or plan.solves_on_disk or plan.memory > MIN_LOGGED_MEMORY:
         logger.info("%s", plan.describe(workflow.cached_bytes(dataset) + output_bytes))
     return replace(task, shared_plan=plan) if workflow.grid else task

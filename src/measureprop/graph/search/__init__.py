@@ -1,1 +1,1 @@
-"""Nearest-neighbour search: exact, through an IVF index, or by beam search on the graph."""
+"""Nearest-neighbour search: exact, or through an IVF index."""

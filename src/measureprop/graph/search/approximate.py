@@ -15,7 +15,7 @@ from numpy.typing import DTypeLike
 
 from measureprop.core.rows import Rows, sample_evenly
 from measureprop.graph.search.coordinates import Coordinates, choose_unit
-from measureprop.graph.search.exact import Neighbors, compute_recall, needs_float64, stream_search
+from measureprop.graph.search.exact import Neighbors, compute_recall, needs_float64
 from measureprop.graph.search.index import (
     POINTS_PER_CELL,
     TARGET_RECALL,
@@ -31,11 +31,12 @@ from measureprop.runtime.threads import Team, limit_threads, row_blocks
 
 # Rows are in time order if j + 1 is a neighbour of i + 1 for this share of the neighbours j of i.
 MIN_PERSISTENCE = 0.25
-SAMPLE_ROWS = 240  # the size of the sample that tunes the search, and of one that measures recall
-PAIR_EVERY = 15  # Every 15th sampled row is compared with the next row, to detect time order.
+SAMPLE_ROWS = 352  # the size of the sample that tunes the search and measures its recall
+PAIR_EVERY = 11  # Every 11th sampled row is compared with the next row, to detect time order.
 # PCA must preserve this share of the squared distance to a neighbour. Passes along time need less.
 EXPLAINED_SHARE = 0.9
-EXPLAINED_SHARE_IN_TIME = 0.75
+EXPLAINED_SHARE_IN_TIME = 0.77
+MIN_TOTAL_PROBES = 1 << 17  # This many take no time to speak of, so a small input gets them all.
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on
 OUTLINE_PREFIX = "outline_"  # marks the outline's arrays among those of the neighbours
 
@@ -54,7 +55,7 @@ def _fit_pca(points: Coordinates, offsets: np.ndarray, share: float) -> np.ndarr
         return None
     if sample.dtype == np.float64:  # Distant clusters would dominate the principal components.
         return None
-    sample -= sample.mean(axis=0)
+    sample = sample - sample.mean(axis=0)
     axes = np.linalg.eigh((sample.T @ sample).astype(float))[1][:, ::-1]
     squares = np.cumsum((offsets @ axes) ** 2, axis=1)
     shares = squares / np.maximum(squares[:, -1:], np.finfo(float).tiny)
@@ -82,7 +83,7 @@ class ApproximateSearch:
 
         def write_and_search(dtype: DTypeLike) -> tuple[Coordinates, Neighbors]:
             points = Coordinates.write(self.rows, self.space, unit, dtype, writer.allocate, team)
-            return points, stream_search(points[sample], points, None, self.k + 1, team.size)
+            return points, points.search_exactly(points[sample], self.k + 1, team)
 
         points, truth = write_and_search(np.float32)
         writer.info["n_columns"] = points.n_columns
@@ -95,8 +96,7 @@ class ApproximateSearch:
     def prepare(self, writer: Writer) -> None:
         """Write what `find_neighbors` needs: the points, their index and the number of probes."""
         n_rows = self.rows.shape[0] - 1  # The last row is not sampled, as it has no successor.
-        sample = np.random.default_rng(0).choice(n_rows, min(2 * SAMPLE_ROWS, n_rows), False)
-        tuning, measuring = slice(0, None, 2), slice(1, None, 2)
+        sample = np.random.default_rng(0).choice(n_rows, min(SAMPLE_ROWS, n_rows), False)
         with limit_threads(1), Team(self.n_threads) as team:
             queries = np.append(sample, sample[::PAIR_EVERY] + 1)
             points, truth = self._write_points_and_search_sample(queries, writer, team)
@@ -111,12 +111,13 @@ class ApproximateSearch:
                 read = partial(points.project, axes)
                 ivf = builder.build(read, points.shape[0], POINTS_PER_CELL, writer.allocate)
                 index = SearchIndex(points, axes, ivf, is_time_series, self.window)
-                n_probes, recall = index.tune_probes(points, sample[tuning], own.rows(tuning), team)
+                n_probes, recall = index.tune_probes(points, sample, own, team)
                 if recall < TARGET_RECALL and axes is not None:
                     return False  # Returning unmaps the index, so that Windows can overwrite it.
                 arrays = ivf.to_arrays() | ({} if axes is None else {"axes": axes})
                 del arrays["values0"]  # It was written in place.
                 writer.save(**arrays)
+                n_probes = max(n_probes, MIN_TOTAL_PROBES // points.shape[0])
                 writer.info.update({"n_probes": n_probes, "follows_time": is_time_series})
                 return True
 
@@ -124,7 +125,7 @@ class ApproximateSearch:
             share = EXPLAINED_SHARE_IN_TIME if is_time_series else EXPLAINED_SHARE
             if not write_index(_fit_pca(points, offsets, share)):
                 write_index(None)
-        writer.save(sample=sample[measuring], truth=own.distances[measuring])
+        writer.save(sample=sample, truth=own.distances)
 
     def find_neighbors(self, prepared: Entry, rows: slice) -> Neighbors:
         points = Coordinates.from_entry(prepared)

@@ -19,10 +19,13 @@ from measureprop.core.rows import (
     Index,
     LazyRows,
     Rows,
+    Subset,
     as_context_rows,
+    find_frame_width,
     find_utterances,
 )
 from measureprop.graph.csr import Allocate, read_only
+from measureprop.graph.search.exact import Neighbors, shortlist_rows, stream_search
 from measureprop.graph.space import Space
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, row_blocks
@@ -46,6 +49,8 @@ class Coordinates(LazyRows):
         return len(self.starts), self.n_columns
 
     def __getitem__(self, rows: Index) -> np.ndarray:
+        if self.frames.shape[1] == self.n_columns:  # Whole rows need no scale, and so no copy.
+            return self.frames[: len(self.starts)][rows]
         windows = sliding_window_view(self.frames.reshape(-1), self.n_columns)
         block = windows[:: self.frames.shape[1]][self.starts[rows]]
         block *= self.scales[rows, None]
@@ -53,6 +58,14 @@ class Coordinates(LazyRows):
 
     def project(self, axes: np.ndarray | None, rows: np.ndarray) -> np.ndarray:
         return self[rows] if axes is None else self[rows] @ axes
+
+    def search_exactly(self, queries: np.ndarray, k: int, team: Team) -> Neighbors:
+        """Find each query's `k` nearest rows."""
+        if self.frames.shape[1] == self.n_columns or self.frames.dtype == np.float64:
+            return stream_search(queries, self, None, k, team.size)
+        rows = shortlist_rows(queries, self, k, team)
+        found = stream_search(queries, Subset(self, rows), None, k, team.size)
+        return found._replace(indices=rows[found.indices])
 
     @classmethod
     def from_entry(cls, entry: Entry) -> Self:
@@ -73,7 +86,7 @@ class Coordinates(LazyRows):
         n_rows, n_columns = rows.shape[0], space.embed(rows[:1]).shape[1]
         starts = allocate("starts", (n_rows,), np.int64)
         scales = allocate("scales", (n_rows,), dtype)
-        stacked = as_context_rows(rows)
+        stacked = as_context_rows(rows) if find_frame_width(rows) else None
         frame_space = stacked and space.for_frames(stacked.frames.shape[1])
         if stacked is None or frame_space is None:
             stacked, frame_space, n_stacked = None, space, 1

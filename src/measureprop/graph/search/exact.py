@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +10,7 @@ import scipy.sparse as sp
 import sklearn
 from numpy.typing import DTypeLike
 
-from measureprop.core.rows import BLOCK_VALUES, Matrix, Rows
+from measureprop.core.rows import Matrix, Rows
 from measureprop.graph.space import Space
 from measureprop.runtime.devices import CPU
 from measureprop.runtime.storage import Entry
@@ -19,7 +20,9 @@ MAX_TREE_DIMENSIONS = 8  # In more dimensions, brute force is faster than a k-d 
 MANY_QUERIES = 2048  # More queries than this justify building a k-d tree, or using larger blocks.
 EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for rounding.
 SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
-MAX_INSERTION_SIZE = 256  # For longer lists, partitioning is faster than insertion.
+MAX_INSERTION_SIZE = 128  # For longer lists, partitioning is faster than insertion.
+PIECE_ROWS = 512  # `shortlist_rows` multiplies this many points at a time.
+PIECES_PER_TASK = 512
 STREAM_VALUES = 1 << 24  # the size of a block of rows that is embedded and searched at once
 # Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
 # distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
@@ -236,9 +239,7 @@ def split_into_blocks(rows: Rows, space: Space | None) -> list[slice]:
     """Divide the rows into blocks that are small enough to embed at once."""
     if space and space.sparse:
         return [slice(0, rows.shape[0])]
-    return row_blocks(
-        rows.shape[0], (STREAM_VALUES if space else BLOCK_VALUES) // rows.shape[1] + 1
-    )
+    return row_blocks(rows.shape[0], STREAM_VALUES // rows.shape[1] + 1)
 
 
 def stream_search(
@@ -251,6 +252,25 @@ def stream_search(
         found = exact_search(queries, points, k, n_threads, device)
         best = best.merge(Neighbors(found.indices + block.start, found.distances))
     return best
+
+
+def shortlist_rows(queries: np.ndarray, points: Rows, k: int, team: Team) -> np.ndarray:
+    """Return the rows that are among a query's `k` nearest, if float32 products can rank them.
+
+    The points are read in pieces that stay in the CPU cache, which suits rows that are computed.
+    """
+
+    def search(block: slice) -> Neighbors:
+        found = Neighbors.empty(len(queries), k + EXTRA_CANDIDATES, queries.dtype)
+        for start in range(block.start, block.stop, PIECE_ROWS):
+            piece = points[start : start + PIECE_ROWS]
+            _update_lists(queries @ piece.T, np.vecdot(piece, piece) / 2, start, found)
+        return found
+
+    with limit_threads(1):
+        parts = team.map(search, row_blocks(points.shape[0], PIECES_PER_TASK * PIECE_ROWS))
+    rows = np.unique(reduce(Neighbors.merge, parts).indices)
+    return rows[rows >= 0]
 
 
 def compute_recall(distances: np.ndarray, farthest: np.ndarray) -> float:

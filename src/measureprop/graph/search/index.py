@@ -13,7 +13,7 @@ import numpy as np
 
 from measureprop.graph.csr import Allocate
 from measureprop.graph.search.coordinates import Coordinates
-from measureprop.graph.search.exact import Neighbors, compute_recall, stream_search
+from measureprop.graph.search.exact import Neighbors, compute_recall
 from measureprop.graph.search.ivf import BLOCK_ROWS, IvfIndex, assign_cells, pack_panels
 from measureprop.graph.search.packed import make_lists, unpack
 from measureprop.graph.search.rerank import rerank
@@ -21,14 +21,16 @@ from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, row_blocks
 
 POINTS_PER_CELL = 192  # the mean size of an IVF cell
-TARGET_RECALL = 0.94  # This leaves room for the sample's error, so that the recall is above 0.9.
+TARGET_RECALL = 0.93  # A sample's recall errs by about 0.01, so the true one is then above 0.9.
 PROBE_COUNTS = [3 * 2**step for step in range(8)]  # Tuning tries these, and interpolates.
 MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes recovers a smaller share of the misses.
 # The index returns k candidates, EXTRA_CANDIDATES or k / 2 more, and one for each probe up to 2k.
 EXTRA_CANDIDATES = 8
 EXTRA_LIST_LENGTH = 5  # In time order, a row's runners-up often lead to the next row's nearest.
-MAX_STRIDED_PROBES = 48  # In time order, every second row asks the index if this many probes do.
-SAMPLE_CONTEXT = 6  # In time order, a sampled row is searched with this many rows on each side.
+# In time order only every second row asks the index. If that takes more than this many probes,
+# every row asks with half as many.
+MAX_STRIDED_PROBES = 48
+SAMPLE_CONTEXT = 5  # In time order, a sampled row is searched with this many rows on each side.
 RERANK_BLOCK_ROWS = 512  # The points that these rows read stay in the CPU cache for both passes.
 MAX_BLOCK_CANDIDATES = 1 << 20  # bounds one thread's memory when k is large
 # An outline leaves out these arrays. Saved models store the others under their names.
@@ -104,6 +106,8 @@ class SearchIndex:
         asks = np.ones(len(rows), bool)
         if self.is_time_series and queries is self.points and n_probes <= MAX_STRIDED_PROBES:
             asks[1:] = (rows[1:] % 2 == 0) | (np.diff(rows) > 1)
+        elif self.is_time_series:
+            n_probes = -(-n_probes // 2)
         candidates = self._find_candidates(queries, rows[asks], k, n_probes, team)
         candidates_of = np.where(asks, np.cumsum(asks) - 1, -1)
         lists = make_lists(len(rows), k + EXTRA_LIST_LENGTH * self.is_time_series)
@@ -117,7 +121,7 @@ class SearchIndex:
             team.map(partial(rerank_block, window), row_blocks(len(rows), RERANK_BLOCK_ROWS))
         found = unpack(lists[:, :k])
         if len(short := np.flatnonzero(found.indices[:, -1] < 0)):  # too few candidates
-            exact = stream_search(queries[rows[short]], self.points, None, k, team.size)
+            exact = self.points.search_exactly(queries[rows[short]], k, team)
             found.indices[short], found.distances[short] = exact
         return found
 

@@ -32,8 +32,8 @@ READING_QUERIES = 256  # Reading the nodes for an exact search costs as much as 
 # Tuning reads all nodes, so fewer than MIN_TUNED_ROWS new rows go without it. They probe
 # UNTUNED_FACTOR times as many cells as the graph's own rows did, and at least MIN_UNTUNED_PROBES.
 MIN_TUNED_ROWS = 30_000
-UNTUNED_FACTOR = 4
-MIN_UNTUNED_PROBES = 32
+UNTUNED_FACTOR = 6
+MIN_UNTUNED_PROBES = 64
 MIN_RECALL = 0.9  # A lower recall of the new rows' neighbours causes a warning.
 
 
@@ -138,7 +138,7 @@ class NodeFinder:
 def _tune_probes(index: SearchIndex, queries: Coordinates, k: int, team: Team) -> int:
     """Return the probes that a sample of the queries needs, and warn if no number is enough."""
     sample = sample_rows(queries.shape[0], SAMPLE_ROWS)
-    truth = stream_search(queries[sample], index.points, None, k, team.size)
+    truth = index.points.search_exactly(queries[sample], k, team)
     n_probes, recall = index.tune_probes(queries, sample, truth, team)
     if recall < MIN_RECALL:
         warn(
