@@ -35,6 +35,7 @@ def test_smoothing_tends_to_personalised_pagerank_at_any_scale_of_the_weights():
     assert_allclose(smooth_over_graph(1e-6 * W, H, 200, 0.2), expected, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_auto_beats_plain_propagation_on_cora(run):
     result, _ = run("dataset=cora")
     assert [result["data"][f"{part}_rows"] for part in ("pool", "dev", "test")] == [140, 500, 1000]

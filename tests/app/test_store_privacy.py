@@ -57,6 +57,7 @@ def test_an_error_that_quotes_a_cell_is_not_recorded(run, table, store):
     assert_no_secret(store)
 
 
+@pytest.mark.slow
 def test_names_and_transcripts_of_recordings_stay_in_the_run_folder(run, tmp_path, store):
     speaker = tmp_path / "corpus" / f"{SECRET}-speaker"
     speaker.mkdir(parents=True)

@@ -222,6 +222,7 @@ def test_a_colleague_redraws_and_repeats_from_the_folder(study, lab, tmp_path, m
     assert "8 of 8 trials have the first run's test_accuracy" in capsys.readouterr().out
 
 
+@pytest.mark.slow
 def test_an_extension_takes_recorded_trials_only_for_the_same_data_and_settings(study, lab):
     first, folder = study()
     lab.write("study/more.yaml", "extends: few\nmethods:\n  Three: method=nearest method.k=3")

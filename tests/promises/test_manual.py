@@ -44,7 +44,8 @@ def collect_distinct(extract):
     for manual, pages in MANUALS.items():
         for page, blocks in pages.items():
             if content := extract(blocks):
-                found.setdefault(content, pytest.param(content, id=f"{manual} {page}"))
+                marks = () if manual == "today" else pytest.mark.slow
+                found.setdefault(content, pytest.param(content, id=f"{manual} {page}", marks=marks))
     return list(found.values())
 
 

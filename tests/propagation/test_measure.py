@@ -149,7 +149,7 @@ def test_results_are_identical_at_any_thread_count_and_from_concurrent_callers(s
         assert_allclose(solution.p, answers[0], atol=1e-6)
 
 
-@pytest.mark.parametrize("data", ["digits", "timit"])
+@pytest.mark.parametrize("data", ["digits", pytest.param("timit", marks=pytest.mark.slow)])
 def test_float32_converges_to_float64s_labels_on_the_papers_grid(data, context):
     if data == "digits":
         X, truth = load_digits(return_X_y=True)
