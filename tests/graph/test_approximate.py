@@ -190,3 +190,16 @@ def test_stacked_rows_get_a_true_recall_and_the_same_graph_on_any_threads(memory
 def test_the_search_does_not_overshoot_its_target():
     X = noise(np.random.default_rng(0))
     assert 0.9 < recall(nearest_neighbors(X, search="approximate")[1], X) < 0.97
+
+
+@pytest.mark.parametrize("search", ["approximate", "exact"])
+def test_new_stacked_rows_find_their_neighbours_through_the_index(monkeypatch, search):
+    """After an exact search, as in an older model, each frame of a row has a scale of its own."""
+    rows = stacked_frames()
+    nodes, new = Subset(rows, np.arange(N - 300)), Subset(rows, np.arange(N - 300, N))
+    graph = Graph.build(nodes, metric="cosine", covariance="diagonal", search=search)
+    exact = graph.nearest(new, 30, Runtime())
+    monkeypatch.setattr("measureprop.graph.search.queries.EXACT_QUERY_BUDGET", 0)
+    found = graph.nearest(new, 30, Runtime())
+    assert graph.geometry.outline.info["follows_time"]
+    assert np.mean(np.isclose(found.distances, exact.distances, rtol=1e-4)) > 0.9

@@ -147,12 +147,12 @@ class Space:
 
     def for_frames(self, width: int) -> Self | None:
         """Return the space of one frame of a stacked row, or None if the frames' spaces differ."""
-        parts = {"origin": self.origin, "transform": self.transform}
-        given = {name: part for name, part in parts.items() if part is not None}
-        for part in given.values():
-            if part.ndim > 1 or (part.reshape(-1, width) != part[:width]).any():
+        parts = (self.origin, self.transform)
+        for part in parts:
+            if part is not None and (part.ndim > 1 or np.ptp(part.reshape(-1, width), 0).any()):
                 return None
-        return replace(self, **{name: part[:width] for name, part in given.items()})
+        origin, transform = (None if part is None else part[:width] for part in parts)
+        return replace(self, origin=origin, transform=transform)
 
     def _embed_block(self, block: Matrix) -> Matrix:
         if self.sparse:

@@ -8,6 +8,7 @@ each frame is stored once. Any other row is stored whole, as a window of one fra
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -48,11 +49,15 @@ class Coordinates(LazyRows):
     def shape(self) -> tuple[int, int]:
         return len(self.starts), self.n_columns
 
+    @cached_property
+    def _windows(self) -> np.ndarray:
+        """A view of the `n_columns` values from each frame on."""
+        return sliding_window_view(self.frames.reshape(-1), self.n_columns)[:: self.frames.shape[1]]
+
     def __getitem__(self, rows: Index) -> np.ndarray:
         if self.frames.shape[1] == self.n_columns:  # Whole rows need no scale, and so no copy.
             return self.frames[: len(self.starts)][rows]
-        windows = sliding_window_view(self.frames.reshape(-1), self.n_columns)
-        block = windows[:: self.frames.shape[1]][self.starts[rows]]
+        block = self._windows[self.starts[rows]]
         block *= self.scales[rows, None]
         return block
 
@@ -86,21 +91,18 @@ class Coordinates(LazyRows):
         n_rows, n_columns = rows.shape[0], space.embed(rows[:1]).shape[1]
         starts = allocate("starts", (n_rows,), np.int64)
         scales = allocate("scales", (n_rows,), dtype)
-        stacked = as_context_rows(rows) if find_frame_width(rows) else None
-        frame_space = stacked and space.for_frames(stacked.frames.shape[1])
-        if stacked is None or frame_space is None:
-            stacked, frame_space, n_stacked = None, space, 1
-            starts[:] = np.arange(n_rows)
-        else:
-            n_stacked = 2 * stacked.context + 1
-            starts[:] = _lay_out(stacked)
-        width = n_columns // n_stacked
+        frame_width, stacked = find_frame_width(rows), None
+        if frame_space := space.for_frames(frame_width) if frame_width else None:
+            stacked = as_context_rows(rows)
+        starts[:] = _lay_out(stacked) if stacked else np.arange(n_rows)
+        width = frame_width if stacked else n_columns
+        n_stacked = n_columns // width
         n_frames = int(starts[-1]) + n_stacked
         frames = allocate("frames", (n_frames + -(-TILE_WIDTH // width), width), dtype)
 
         def write_block(block: slice) -> None:
             own = starts[block] - starts[block.start]
-            if stacked is None:
+            if stacked is None or frame_space is None:
                 values = space.embed(rows[block])
             else:
                 numbers = np.empty(own[-1] + n_stacked, np.int64)
