@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 from measureprop import InputError, Labeller
 from measureprop.core.dataset import DEV, POOL, TEST
 from measureprop.tables import read_table
-from measureprop.tables.delimited import split_rows
+from measureprop.tables.delimited import split_regular_rows, split_rows
 
 TEXTS = [f"the text of row number {row}" for row in range(8)]
 LABELS = ["a", "b", "", ""] * 2
@@ -74,6 +74,26 @@ def test_properly_quoted_cells_read_back(rows, delimiter, quoting):
     file = io.StringIO()
     csv.writer(file, delimiter=delimiter, quoting=quoting, lineterminator="\n").writerows(rows)
     assert [row.cells for row in split_rows(file.getvalue(), delimiter)] == rows
+
+
+@given(st.text('a ,"\n', max_size=24), st.integers(1, 3))
+def test_rows_that_are_split_in_bulk_have_the_same_cells_as_one_by_one(text, width):
+    text = '"a,""",' * (width - 1) + '""\n' + text
+    cells, end = split_regular_rows(text, 0, ",", width)
+    rows = [row for row in split_rows(text, ",") if row.end <= end]
+    assert rows[-1].end == end
+    assert cells == [cell for row in rows for cell in row.cells]
+    assert all(len(row.cells) == width and not row.has_open_quote for row in rows)
+
+
+def test_a_fault_is_placed_correctly_after_several_runs_of_rows(tmp_path, monkeypatch):
+    monkeypatch.setattr("measureprop.tables.delimited.MAX_RUN_CHARACTERS", 18)
+    path = tmp_path / "long.csv"
+    path.write_text(
+        "title\nx,label\n" + '1,"a"\n' * 20 + '2\n3,"b\nc"\n' + "4,b\n" * 20 + "5,b,c\n"
+    )
+    with pytest.raises(InputError, match="row 45: it has more cells"):
+        read_table(path, "label")
 
 
 def test_a_markdown_fence_is_ignored(save):

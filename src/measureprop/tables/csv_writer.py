@@ -16,7 +16,7 @@ def format_table(columns: Mapping[str, np.ndarray] | pd.DataFrame, *, header: bo
     for name in frame.columns:
         cells = frame[name]
         if not pd.api.types.is_numeric_dtype(cells) and any(
-            escape_formula(cell) is not cell for cell in cells.unique()
+            escape_formula(cell) is not cell for cell in cells.unique().tolist()
         ):
             frame[name] = cells.map(escape_formula)
     return frame.to_csv(index=False, header=header, lineterminator="\n")

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from itertools import takewhile
+from itertools import repeat, takewhile
 from pathlib import Path
 from typing import Any
 
@@ -77,32 +77,44 @@ def _is_header(cells: list[str], nodes: Cells | None) -> bool:
 
 
 def _split(line: str, delimiter: str | None) -> list[str]:
-    cells = split_row(line, 0, delimiter).cells if delimiter else line.split()
-    return [cell.strip() for cell in cells]
+    return split_row(line, 0, delimiter).cells if delimiter else line.split()
+
+
+def _split_lines(lines: list[str], delimiter: str | None) -> np.ndarray:
+    """Return a row of stripped cells for each line, padded to one width of at least two."""
+    cells, widths = [], []
+    for line in lines:  # A list for each of a million lines would keep the garbage collector busy.
+        row = _split(line, delimiter)
+        cells += row
+        widths.append(len(row))
+    grid = np.full((len(lines), max([2, *widths])), "", object)
+    is_given = np.arange(grid.shape[1]) < np.array(widths)[:, None]
+    grid[is_given] = np.fromiter(map(str.strip, cells), object, len(cells))
+    return grid
 
 
 def _read_pairs(path: Path, encoding: str | None, nodes: Cells | None) -> Cells:
     """Read lines of two nodes and any further cells, with comments and perhaps a header."""
-    lines = dict(enumerate(files.read_table_text(path, encoding)[0].split("\n"), 1))
-    lines = {number: line for number, line in lines.items() if line.strip(' ,;|\t"')}
-    heading = list(takewhile(COMMENT.fullmatch, lines.values()))
-    lines = {number: line for number, line in lines.items() if not COMMENT.fullmatch(line)}
-    last_line = next(reversed(lines.values()), "").strip()
+    lines = files.read_table_text(path, encoding)[0].split("\n")
+    filled = [at for at, line in enumerate(lines) if line.strip(' ,;|\t"')]
+    heading = list(takewhile(COMMENT.fullmatch, map(lines.__getitem__, filled)))
+    numbers = [at + 1 for at in filled if not COMMENT.fullmatch(lines[at])]
+    lines = [lines[number - 1] for number in numbers]
+    last_line = lines[-1].strip() if lines else ""
     delimiter = next((mark for mark in ("\t", ";", *DELIMITERS) if mark in last_line), None)
-    rows = {number: _split(line, delimiter) for number, line in lines.items()}
-    width = max([2, *map(len, rows.values())])
+    cells = pd.DataFrame(_split_lines(lines, delimiter), np.array(numbers), dtype=object)
+    width = cells.shape[1]
     names = [*ENDS, *(f"{UNNAMED_PREFIX}{number}" for number in range(3, width + 1))]
     commented = re.split(r"[\s,;|]+", heading[-1].strip("#% \t")) if heading else []
-    if rows and _is_header(rows[min(rows)], nodes):
-        header = rows.pop(min(rows))
+    if lines and _is_header(header := [c.strip() for c in _split(lines[0], delimiter)], nodes):
+        cells = cells.iloc[1:]
         if all(header[:2]):  # A line that doesn't name both node columns is a title.
             names[: len(header)] = [header[0].lstrip("#"), *header[1:]]
     elif len(commented) == width and _find_ends_by_name(commented):
         names = commented
-    if not rows:
+    if cells.empty:
         raise InputError(f"{path} holds no edges.")
-    cells = [row + [""] * (width - len(row)) for row in rows.values()]
-    return Cells(path, names, pd.DataFrame(cells, index=list(rows), dtype=object), delimiter)
+    return Cells(path, names, cells, delimiter)
 
 
 def _may_be_weights(table: Cells, column: int) -> bool:
@@ -133,9 +145,11 @@ class EdgeList:
     def _find_rows(self, ids: np.ndarray) -> np.ndarray:
         """Return the row that each distinct name stands for, or -1. `ids` must be distinct."""
         rows = dict(zip(ids.tolist(), range(len(ids)), strict=True))
-        if others := [name for name in self._names if name not in rows]:
-            rows |= {name: rows[match] for name, match in match_names(others, ids).items()}
-        return np.array([rows.get(name, -1) for name in self._names])
+        found = np.fromiter(map(rows.get, self._names, repeat(-1)), int, len(self._names))
+        if len(others := self._names[found < 0]):
+            matches = match_names(others, ids)
+            found[found < 0] = [rows[matches[name]] if name in matches else -1 for name in others]
+        return found
 
     def find_node_column(self, nodes: Cells, ids: list[int], others: list[int]) -> int | None:
         """Find the column of `nodes` whose values the edges name, or None for the row numbers.
@@ -184,13 +198,13 @@ class EdgeList:
     def build_weights(self, ids: np.ndarray, weight_name: str | None, decimal: str) -> sp.csr_array:
         """Build the symmetric weight matrix. A repeated edge keeps its largest weight."""
         table = self.table
-        nodes = pd.Index(ids.astype(str))
-        if nodes.has_duplicates:
+        nodes = np.fromiter(map(str, ids.tolist()), object, len(ids))
+        if len(set(nodes)) < len(nodes):
             raise InputError(
                 "The edges name rows by their id column, "
-                f"but {nodes[nodes.duplicated()][0]!r} occurs twice there."
+                f"but {nodes[pd.Index(nodes).duplicated()][0]!r} occurs twice there."
             )
-        ends = self._find_rows(nodes.to_numpy())[self._codes]
+        ends = self._find_rows(nodes)[self._codes]
         if (ends < 0).any():
             edge, end = np.argwhere(ends < 0)[0]
             name = self._names[self._codes[edge, end]]

@@ -65,7 +65,9 @@ def looks_numeric(cell: str) -> bool:
     """Return whether the cell is a number under either decimal mark."""
     if cell.lstrip("+-") in ("inf", "infinity"):
         return True
-    return not (math.isnan(_parse_cell(cell, ".")) and math.isnan(_parse_cell(cell, ",")))
+    if not math.isnan(_parse_cell(cell, ".")):
+        return True
+    return ("," in cell or "." in cell) and not math.isnan(_parse_cell(cell, ","))
 
 
 def parse_plain_numbers(table: Cells, column: int) -> np.ndarray:
