@@ -249,11 +249,11 @@ class SelfTrained(GraphClassifier):
 
     def keep_for_refit(self) -> Self:
         kept = clone(self)
-        kept._start = self._next_start
+        kept.start = self._next_start
         return kept
 
     def start_from(self, fitted: Self) -> Self:
-        self._start = fitted._start
+        self.start: _Start = fitted.start  # The next fit removes it.
         return self
 
     def check_settings(self) -> None:
@@ -310,7 +310,7 @@ class SelfTrained(GraphClassifier):
 
     def _take_start(self, codes: np.ndarray) -> _Start | None:
         """Return a refit's start, with this fit's classes, unless it knew too few labels."""
-        if (start := vars(self).pop("_start", None)) is None:
+        if (start := self.__dict__.pop("start", None)) is None:
             return None
         outputs = pd.Index(start.classes).get_indexer(self.classes_)
         is_known = (start.codes >= 0) & (start.codes == outputs[codes])

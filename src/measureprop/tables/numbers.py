@@ -77,7 +77,8 @@ def parse_plain_numbers(table: Cells, column: int) -> np.ndarray:
 
 @cache_in_table
 def _parse_column(table: Cells, column: int, mark: str) -> np.ndarray:
-    cells, rows = table.cells.iloc[:, column], slice(None)
+    cells = table.cells.iloc[:, column]
+    rows: np.ndarray | slice = slice(None)
     if pd.api.types.is_string_dtype(cells.dtype):
         values, rows = table.distinct_cells(column)
         cells = pd.Series(values, dtype=object)
