@@ -73,5 +73,5 @@ class Features:
 
     def cache_key(self) -> str | None:
         """Return a key for a user's code. Without a hash it is random, so nothing is reused."""
-        is_ours = self.recipe is None or type(self.recipe) in RECIPES.values()
+        is_ours = self.recipe is None or type(self.recipe).__module__.startswith("measureprop.")
         return self.code or (None if is_ours else uuid.uuid4().hex)
