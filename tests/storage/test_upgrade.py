@@ -67,7 +67,7 @@ def test_only_a_released_run_loses_the_sigma_factor_that_was_the_default(run):
 def test_each_cell_of_a_released_grid_keeps_its_basis(basis, expected):
     method = {"_target_": "measureprop.S3PCM", "basis": "auto", "sigma_factor": 0.7}
     tune = {"method": {"basis": [basis], "sigma_factor": [0.35, 0.7]}}
-    stored = {"dataset": {}, "graph": {}, "method": method, "tune": tune}
+    stored = {"dataset": {}, "features": {}, "graph": {}, "method": method, "tune": tune}
     config = upgrade_config({"config": stored})
     assert config["tune"]["method"]["sigma_factor"] == [expected, 0.7]
     assert config["method"] == method
@@ -76,5 +76,6 @@ def test_each_cell_of_a_released_grid_keeps_its_basis(basis, expected):
 def test_a_released_candidate_loses_its_sigma_factor_only_if_it_is_an_s3pcm():
     names = ("measureprop.S3PCM", "mine.Kernel")
     method = {"candidates": {name: {"_target_": name, "sigma_factor": 0.35} for name in names}}
-    config = upgrade_config({"config": {"dataset": {}, "graph": {}, "method": method, "tune": {}}})
+    stored = {"dataset": {}, "features": {}, "graph": {}, "method": method, "tune": {}}
+    config = upgrade_config({"config": stored})
     assert [one["sigma_factor"] for one in config["method"]["candidates"].values()] == [None, 0.35]
