@@ -53,7 +53,8 @@ def test_it_saves_iterations_and_changes_few_labels(blobs, estimator):
     X, y, graph = blobs
     exact = clone(estimator).fit(X, y, graph=graph)
     early = clone(estimator).set_params(mean_tol=0.03).fit(X, y, graph=graph)
-    assert early.converged_
+    assert early.converged_ and early.solution_.stopped_on_mean
+    assert exact.converged_ and not exact.solution_.stopped_on_mean
     assert early.n_iter_ < 0.8 * exact.n_iter_
     assert np.mean(early.transduction_ != exact.transduction_) < 0.01
 

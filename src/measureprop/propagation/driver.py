@@ -78,8 +78,8 @@ def iterate(
         workspace.seconds_iterating += time.perf_counter() - start
         n_iter += 1
         met_tol = met_tol and settings.tol > 0
-        if settling and not met_tol:
-            met_tol = settling.has_settled(n_iter)
+        workspace.stopped_on_mean = bool(settling and not met_tol and settling.has_settled(n_iter))
+        met_tol = met_tol or workspace.stopped_on_mean
         if checkpoints and not met_tol:
             checkpoints.save_if_due(state, n_iter)
         report_progress("iterations", n_iter, 0)
@@ -110,6 +110,7 @@ def make_solution(
         precision=values.precision,
         bytes_exchanged=sum(passes.workspace.allgather(passes.workspace.bytes_sent)),
         seconds_iterating=passes.workspace.seconds_iterating,
+        stopped_on_mean=passes.workspace.stopped_on_mean,
     )
 
 

@@ -64,6 +64,8 @@ class Solution:
     n_iter : int
     converged : bool
         Whether `tol` or `mean_tol` was met, and every node with a path to a label was reached.
+    stopped_on_mean : bool
+        Whether `mean_tol` ended the solve before `tol` was met.
 
     Examples
     --------
@@ -83,6 +85,7 @@ class Solution:
     precision: np.dtype
     bytes_exchanged: int
     seconds_iterating: float = 0.0  # the time in the iterations, without setting up and finishing
+    stopped_on_mean: bool = False
     unit: float = 1.0  # The true values are the stored ones times this.
 
     @property

@@ -185,6 +185,8 @@ class Report:
     ) -> None:
         """Record the solver's figures. `history` holds each iteration, and when it ended."""
         self.metrics.update(iterations=solution.n_iter, converged=int(solution.converged))
+        if solution.stopped_on_mean:
+            self.metrics["stopped_on_mean"] = 1
         steps, times = [step for step, _ in history], [time for _, time in history]
         if len(times) > 1:
             self.metrics["seconds_per_iteration"] = float(np.median(np.diff(times)))

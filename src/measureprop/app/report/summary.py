@@ -198,7 +198,8 @@ def _describe_graph(graph: dict[str, float]) -> str:
 
 
 def _describe_solver(metrics: dict[str, float]) -> str:
-    ending = "converged" if metrics["converged"] else "not converged"
+    ending = "stopped at mean_tol" if "stopped_on_mean" in metrics else "converged"
+    ending = ending if metrics["converged"] else "not converged"
     line = f"{metrics['iterations']} iterations, {ending}"
     if "gap" in metrics:
         line += f", objective {metrics['objective']:.6g}, gap at most {metrics['gap']:.2g}"

@@ -54,6 +54,7 @@ class Workspace:
     task_rows: int = field(init=False)  # the number of rows in one task of a pass
     bytes_sent: int = field(init=False, default=0)
     seconds_iterating: float = field(init=False, default=0.0)
+    stopped_on_mean: bool = field(init=False, default=False)
     _halos: list[np.ndarray] = field(init=False, default_factory=list)
     _backwards: bool = field(init=False, default=False)
 
