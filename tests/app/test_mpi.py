@@ -125,6 +125,6 @@ def test_auto_chooses_among_the_methods_that_run_on_ranks(tmp_path):
     outcome = fresh_command("dataset=table", *table, prefix=[MPIEXEC, "-n", "2"], cwd=tmp_path)
     assert outcome.returncode == 0, outcome
     result = json.loads(next(tmp_path.glob("results/runs/*/result.json")).read_text())
-    tried = {row["method"] for row in result["candidates"] if "skipped" not in row}
+    tried = {row["method"] for row in result["candidates"] if "seconds" in row}
     assert {"mp", "poisson"} <= tried and "forest" not in tried
     assert result["metrics"]["test_accuracy"] > 0.9
