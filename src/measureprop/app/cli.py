@@ -35,6 +35,7 @@ from measureprop.app.startup import (
     pause_gc,
     prepare_store,
     reduce_gc,
+    reuse_freed_memory,
 )
 from measureprop.runtime.cluster import Cluster
 from measureprop.runtime.progress import show_progress
@@ -191,6 +192,7 @@ def _run_study(arguments: list[str], keys: dict[str, str]) -> None:
 
 def main() -> None:
     reduce_gc()
+    reuse_freed_memory()
     console.escape_unencodable()  # Hydra may print before logging is set up.
     if sys.argv[1:2] == ["figure"]:
         with pause_gc():

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import atexit
+import ctypes
 import gc
 import multiprocessing
 import os
@@ -28,6 +29,17 @@ DEFERRED_IMPORTS = ("scipy.stats", "numpy.f2py", "numpy.testing")
 GC_THRESHOLD = (
     20_000  # A collection starts after this many new objects. The default is 700 or 2000.
 )
+
+# These are codes of glibc's `mallopt`, with their values in bytes: the heap keeps up to 128 MB of
+# freed memory, grows by 16 MB at a time, and serves all blocks of under 32 MB.
+MALLOC_OPTIONS = {-1: 128 << 20, -2: 16 << 20, -3: 32 << 20}
+
+
+def reuse_freed_memory() -> None:
+    """Let glibc keep freed arrays for the next ones, so the kernel need not map and zero them."""
+    if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
+        for option, value in MALLOC_OPTIONS.items():
+            mallopt(option, value)
 
 
 def reduce_gc() -> None:
