@@ -17,6 +17,7 @@ from measureprop.core.rows import (
     Subset,
     as_context_rows,
     iter_blocks,
+    sample_evenly,
     to_dense,
     values_per_row,
 )
@@ -28,6 +29,7 @@ DENSE_VALUES = 1 << 22  # A sparse matrix with at most this many entries is made
 MAX_DENSITY = 0.1  # A sparse matrix with a larger share of non-zero entries is made dense too.
 CACHED_VALUES = 1 << 16  # A block of this size stays in the CPU cache between operations.
 MAX_COORDINATE = 1e100  # Coordinates are clipped to this, so that their squares stay finite.
+MAX_FITTED_FRAMES = 1 << 16  # This many frames give their means and deviations to about 0.5%.
 OUTLIER_FACTOR = 1000  # An outlier is more than this many times as large as a typical value.
 
 
@@ -137,8 +139,13 @@ class Space:
 
     @classmethod
     def fit_by_frames(cls, rows: ContextRows, metric: str, covariance: str) -> Self:
-        """Fit one centring and scaling for all the frames of a row, on the central ones."""
-        space = cls.fit(replace(rows, context=0), metric, covariance)
+        """Fit one centring and scaling for all the frames of a row, on a sample of central ones."""
+        centres = rows.centres[sample_evenly(len(rows.centres), MAX_FITTED_FRAMES)]
+        sample = rows.frames[centres].astype(float)
+        space = cls.fit(sample, metric)
+        if covariance == "diagonal":  # Importing scikit-learn's scaler would take longer than this.
+            spread = (sample - sample[0]).std(axis=0)  # exactly 0 for a constant column
+            space.origin, space.transform = sample.mean(axis=0), 1 / np.where(spread, spread, 1)
         origin, transform = (
             None if part is None else np.tile(part, 2 * rows.context + 1)
             for part in (space.origin, space.transform)
