@@ -45,7 +45,7 @@ FIRST_PASS_SHARE = 0.25
 # REFIT_LABEL_SHARE of the steps on the labels alone, and REFIT_ROUND_SHARE of the rounds.
 MIN_KNOWN_SHARE = 0.5
 REFIT_LABEL_SHARE = 0.25
-REFIT_ROUND_SHARE = 0.5
+REFIT_ROUND_SHARE = 0.75
 # Propagation stops at this `mean_tol`, as its votes only add to the perceptron's answers.
 VOTE_TOLERANCE = 0.03
 N_TABLES = 5  # the number of float32 arrays of rows x classes that a round holds at its peak
