@@ -64,7 +64,7 @@ class Copies(NamedTuple):
         return sp.csr_array(means) if sp.issparse(means) else means
 
 
-HASH_BLOCK_ROWS = 1 << 14
+HASH_BLOCK_ROWS = 1 << 14  # the number of stacked rows whose frames' hashes are combined at once
 N_SAMPLED = 128  # the number of points whose neighbours are examined for near copies
 MAX_COPIES = 200  # A larger group is a cluster with a structure of its own, and is not merged.
 MIN_GROUPS = 20  # A group of copies holds at most 1 / MIN_GROUPS of all points.
@@ -232,8 +232,9 @@ def write_points(
 ) -> None:
     """Find the distinct points, and write the entry that `Points.from_entry` reads.
 
-    A space that was `learnt` from labels replaces the one that the settings would give. With
-    `allocate_frames`, the rows stack frames, which are all scaled alike and are read unstacked.
+    A space that was `learnt` from labels replaces the one that the settings would give.
+    `allocate_frames` is given if the rows are stacks of frames that the search reads unstacked. All
+    frames of a row then get the same scaling, and this function allocates the array of them.
     """
     copies = find_copies(
         rows,

@@ -52,7 +52,7 @@ class GraphSettings:
 
     @property
     def shares_frames(self) -> bool:
-        """Whether the search of many stacked rows reads their frames in place of the rows."""
+        """Whether an approximate search of stacked frames may store each frame only once."""
         is_plain = self.covariance in ("none", "diagonal") and not self.discriminant_axes
         return is_plain and self.search != "exact"
 

@@ -29,7 +29,8 @@ DENSE_VALUES = 1 << 22  # A sparse matrix with at most this many entries is made
 MAX_DENSITY = 0.1  # A sparse matrix with a larger share of non-zero entries is made dense too.
 CACHED_VALUES = 1 << 16  # A block of this size stays in the CPU cache between operations.
 MAX_COORDINATE = 1e100  # Coordinates are clipped to this, so that their squares stay finite.
-MAX_FITTED_FRAMES = 1 << 16  # This many frames give their means and deviations to about 0.5%.
+# `fit_by_frames` samples this many frames, which gives means and standard deviations to about 0.5%.
+MAX_FITTED_FRAMES = 1 << 16
 OUTLIER_FACTOR = 1000  # An outlier is more than this many times as large as a typical value.
 
 
@@ -139,7 +140,7 @@ class Space:
 
     @classmethod
     def fit_by_frames(cls, rows: ContextRows, metric: str, covariance: str) -> Self:
-        """Fit one centring and scaling for all the frames of a row, on a sample of central ones."""
+        """Fit a centring and scaling on sampled central frames, and use it for all of a stack."""
         centres = rows.centres[sample_evenly(len(rows.centres), MAX_FITTED_FRAMES)]
         sample = rows.frames[centres].astype(float)
         space = cls.fit(sample, metric)

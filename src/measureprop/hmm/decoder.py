@@ -203,7 +203,7 @@ class _DecodedPosterior(Posterior):
         return self._best[self._blocks[number].rows.stop - 1] >= 0
 
     def _read_block(self, number: int) -> np.ndarray:
-        """Return the calibrated frames of a block's context, and decode the block if need be."""
+        """Return the calibrated frames of a block's context, and decode the block if needed."""
         first = number  # A path continues the one before, so earlier blocks are decoded first.
         while self._blocks[first].is_continuation and not self._is_decoded(first - 1):
             first -= 1
@@ -211,7 +211,7 @@ class _DecodedPosterior(Posterior):
             rows, context, n_states = self._blocks[current]
             calibrated = self._calibrate(context)
             if not self._is_decoded(current):
-                # The history keeps the minimum duration across the seam.
+                # The end of the previous block's path enforces the minimum duration across blocks.
                 history = self._best[max(rows.start - n_states, context.start) : rows.start]
                 ahead = calibrated[rows.start - context.start :]
                 path = self._decoder.viterbi(ahead, n_states, history.tolist())

@@ -56,7 +56,10 @@ def _enter_node(
 def _advance_state(
     state: int, scores: np.ndarray, logs: np.ndarray, moving: np.ndarray, has_moved: np.ndarray
 ) -> None:
-    """Update one state of all arcs. `moving` holds the scores of entering it, then of leaving."""
+    """Advance one HMM state of every arc by a frame.
+
+    On entry `moving` holds the scores of entering this state, and on return those of leaving it.
+    """
     log_self_loop, log_move, emitted = logs[0], logs[1], logs[2]
     for i in range(len(scores)):
         before, entering = scores[i], moving[i]

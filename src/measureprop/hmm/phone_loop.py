@@ -135,9 +135,10 @@ def viterbi(
 
 @inlined
 def _pruned_product(weights: np.ndarray, matrix: np.ndarray, result: np.ndarray) -> None:
-    """Write `weights @ matrix` to `result`, skipping the rows whose weight is outside the beam.
+    """Write `weights @ matrix` to `result`, with beam pruning of the matrix's rows.
 
-    Rows are taken four at a time, since they are too short to pay for a loop each.
+    Rows are taken four at a time, since a loop over one short row is mostly overhead. Such a group
+    is skipped if all four weights are outside the beam.
     """
     threshold, last = 0.0, len(weights) - 1
     for row in range(len(weights)):

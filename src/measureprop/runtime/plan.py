@@ -22,10 +22,10 @@ OVERHEAD_NEIGHBORS = 9  # The search's fixed memory for each row equals that of 
 WINDOW_BYTES_PER_ROW = 64  # the indices that sort a window of rows
 SHARD_LIST_BYTES = 32  # the part of SEARCH_BYTES_PER_NEIGHBOR that is in use while points are read
 # Disk space.
-POINT_BYTES_PER_VALUE = 4.2  # A float32. Speech repeats the frames at the ends of its utterances.
+POINT_BYTES_PER_VALUE = 4.2  # a float32, plus 5% for the frames repeated at the ends of utterances
 POINT_BYTES_PER_ROW = 12  # where a row's values start, and their scale
-IVF_BYTES_PER_VALUE = 4.5  # A float32, in panels of which each cell's last is partly empty.
-IVF_BYTES_PER_ROW = 16  # a squared norm, a member and a cell
+IVF_BYTES_PER_VALUE = 4.5  # a float32, plus the empty slots in the last panel of each cell
+IVF_BYTES_PER_ROW = 16  # a point's squared norm, its row number and the number of its cell
 MAX_INDEXED_FRAMES = 3  # An IVF index has at most as many dimensions as this many frames.
 LIST_BYTES_PER_NEIGHBOR = 12  # an index and a distance
 GRAPH_BYTES_PER_NODE = 16  # an offset, a position in the order and a component

@@ -28,8 +28,9 @@ from numpy.typing import DTypeLike
 
 INT32 = ir.IntType(32)
 CACHE_LINE = 64  # bytes
-VECTOR_WIDTH = 8  # A wider tile has a multiple of this many lanes.
-MAX_VECTOR_BITS = 512  # LLVM splits such a vector on a processor with shorter registers.
+VECTOR_WIDTH = 8  # A tile of more than 8 lanes has a multiple of 8.
+# A tile is held in vectors of up to this size. LLVM splits them further for shorter registers.
+MAX_VECTOR_BITS = 512
 INT16_RANGE = 32767
 
 

@@ -33,16 +33,20 @@ from measureprop.runtime.threads import Team, limit_threads, row_blocks
 MIN_PERSISTENCE = 0.25
 SAMPLE_ROWS = 352  # the size of the sample that tunes the search and measures its recall
 PAIR_EVERY = 11  # Every 11th sampled row is compared with the next row, to detect time order.
-# PCA must preserve this share of the squared distance to a neighbour. Passes along time need less.
+# PCA must preserve this share of the squared distance to a neighbour. A time series needs a smaller
+# share, because `rerank` recovers missed neighbours from the lists of adjacent rows.
 EXPLAINED_SHARE = 0.9
 EXPLAINED_SHARE_IN_TIME = 0.77
-MIN_TOTAL_PROBES = 1 << 17  # This many take no time to speak of, so a small input gets them all.
+# All rows together probe at least this many cells. That is quick, and helps a small input's recall.
+MIN_TOTAL_PROBES = 1 << 17
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on
-OUTLINE_PREFIX = "outline_"  # marks the outline's arrays among those of the neighbours
+# An index's outline (see `extract_outline`) is stored in the cache entry of the neighbours, with
+# this prefix on the names of its arrays.
+OUTLINE_PREFIX = "outline_"
 
 
 def read_outline(found: Entry) -> Entry | None:
-    """Return the outline that `save_summary` stored with the neighbours, if it did."""
+    """Return the index's outline from an entry of neighbours, or None if the search was exact."""
     names = [name for name in found.arrays if name.startswith(OUTLINE_PREFIX)]
     arrays = {name.removeprefix(OUTLINE_PREFIX): np.array(found.arrays[name]) for name in names}
     return Entry(arrays, found.info["outline"]) if arrays else None
@@ -107,7 +111,7 @@ class ApproximateSearch:
             builder = IvfBuilder(np.random.default_rng(self.seed), team, self.window)
 
             def write_index(axes: np.ndarray | None) -> bool:
-                """Write an index on these axes, or return False if they keep the recall low."""
+                """Write an index on these axes. Returns False if PCA makes the recall too low."""
                 read = partial(points.project, axes)
                 ivf = builder.build(read, points.shape[0], POINTS_PER_CELL, writer.allocate)
                 index = SearchIndex(points, axes, ivf, is_time_series, self.window)
@@ -137,7 +141,7 @@ class ApproximateSearch:
         return Neighbors(indices, distances * np.float64(prepared.info["unit"]))
 
     def save_summary(self, prepared: Entry, found: Neighbors, writer: Writer) -> None:
-        """Add to the neighbours of all rows their estimated recall, and the index's outline."""
+        """Write the estimated recall of `found`, which covers all rows, and the index's outline."""
         farthest = prepared.arrays["truth"][:, -1:] * np.float64(prepared.info["unit"])
         recall = compute_recall(found.distances[prepared.arrays["sample"]], farthest)
         outline = extract_outline(prepared)

@@ -38,7 +38,7 @@ TILE_WIDTH = 32  # Kernels read this many values at once, and so may read past a
 
 @dataclass(frozen=True)
 class Coordinates(LazyRows):
-    """Row i is `scales[i]` times the `n_columns` values from the frame `starts[i]` on."""
+    """Row i is `scales[i]` times the `n_columns` consecutive values from `frames[starts[i]]` on."""
 
     frames: np.ndarray
     starts: np.ndarray
@@ -94,7 +94,7 @@ class Coordinates(LazyRows):
         frame_width, stacked = find_frame_width(rows), None
         if frame_space := space.for_frames(frame_width) if frame_width else None:
             stacked = as_context_rows(rows)
-        starts[:] = _lay_out(stacked) if stacked else np.arange(n_rows)
+        starts[:] = _compute_starts(stacked) if stacked else np.arange(n_rows)
         width = frame_width if stacked else n_columns
         n_stacked = n_columns // width
         n_frames = int(starts[-1]) + n_stacked
@@ -120,8 +120,11 @@ class Coordinates(LazyRows):
         return cls(frames, starts, scales, n_columns)
 
 
-def _lay_out(rows: ContextRows) -> np.ndarray:
-    """Return each row's first frame, if a row shares the frames that it can with the one before."""
+def _compute_starts(rows: ContextRows) -> np.ndarray:
+    """Return the position of each row's first frame in `Coordinates.frames`.
+
+    The frames that a row has in common with the previous row are stored only once.
+    """
     steps, n_stacked = np.diff(rows.centres), 2 * rows.context + 1
     is_apart = (steps <= 0) | (np.diff(find_utterances(rows.centres, rows.offsets)) != 0)
     return np.append(0, np.cumsum(np.where(is_apart, n_stacked, np.minimum(steps, n_stacked))))

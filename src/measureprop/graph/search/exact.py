@@ -22,7 +22,7 @@ EXTRA_CANDIDATES = 6  # A shortlist has this many entries beyond k, to allow for
 SCAN_WIDTH = 64  # the number of points that one SIMD loop compares with a list's worst entry
 MAX_INSERTION_SIZE = 128  # For longer lists, partitioning is faster than insertion.
 PIECE_ROWS = 512  # `shortlist_rows` multiplies this many points at a time.
-PIECES_PER_TASK = 512
+PIECES_PER_TASK = 512  # One thread's task in `shortlist_rows` consists of this many such pieces.
 STREAM_VALUES = 1 << 24  # the size of a block of rows that is embedded and searched at once
 # Float32 can't rank a point's neighbours if its norm exceeds MAX_FLOAT32_RATIO times their
 # distance. If that holds for MIN_FAR_SHARE of the points, the approximate searches use float64.
@@ -255,9 +255,10 @@ def stream_search(
 
 
 def shortlist_rows(queries: np.ndarray, points: Rows, k: int, team: Team) -> np.ndarray:
-    """Return the rows that are among a query's `k` nearest, if float32 products can rank them.
+    """Return the union of all queries' shortlists, each with its `k` nearest rows and a few more.
 
-    The points are read in pieces that stay in the CPU cache, which suits rows that are computed.
+    The rows are ranked by float32 inner products, so a neighbour may be missed where those are too
+    imprecise. They are read in pieces that stay in the CPU cache, which suits lazily computed rows.
     """
 
     def search(block: slice) -> Neighbors:

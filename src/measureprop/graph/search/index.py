@@ -21,26 +21,35 @@ from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, row_blocks
 
 POINTS_PER_CELL = 192  # the mean size of an IVF cell
-TARGET_RECALL = 0.93  # A sample's recall errs by about 0.01, so the true one is then above 0.9.
+# The number of probes is tuned for this recall on a sample. The sampling error is about 0.01, so
+# the recall on all rows is then above 0.9.
+TARGET_RECALL = 0.93
 PROBE_COUNTS = [3 * 2**step for step in range(8)]  # Tuning tries these, and interpolates.
-MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes recovers a smaller share of the misses.
-# The index returns k candidates, EXTRA_CANDIDATES or k / 2 more, and one for each probe up to 2k.
+MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes finds under 15% of missed neighbours.
+# For re-ranking, a query gets k + max(EXTRA_CANDIDATES, k / 2) + min(n_probes, 2k) candidates.
 EXTRA_CANDIDATES = 8
-EXTRA_LIST_LENGTH = 5  # In time order, a row's runners-up often lead to the next row's nearest.
-# In time order only every second row asks the index. If that takes more than this many probes,
-# every row asks with half as many.
+# In a time series, each row keeps this many neighbours beyond k during the search, because their
+# successors are often among the next row's k nearest.
+EXTRA_LIST_LENGTH = 5
+# In a time series, only every second row queries the IVF index. If that would need more than this
+# many probes, every row queries it instead, with half as many probes.
 MAX_STRIDED_PROBES = 48
 SAMPLE_CONTEXT = 5  # In time order, a sampled row is searched with this many rows on each side.
 RERANK_BLOCK_ROWS = 512  # The points that these rows read stay in the CPU cache for both passes.
 MAX_BLOCK_CANDIDATES = 1 << 20  # bounds one thread's memory when k is large
-# An outline leaves out these arrays. Saved models store the others under their names.
-REFILLED = ("frames", "starts", "scales", "starts0", "members0", "values0", "sample", "truth")
+# An outline leaves out these arrays. Saved models store the others, so their names are fixed.
+NOT_IN_OUTLINE = ("frames", "starts", "scales", "starts0", "members0", "values0", "sample", "truth")
 
 
 def extract_outline(prepared: Entry) -> Entry:
-    """Return the small part of an index that takes long to find: its axes, centres and cells."""
+    """Return an index's outline: its PCA axes, its k-means centres and each point's cell.
+
+    These are small, but slow to compute. The rest is a copy of the points, and is quick to rebuild.
+    """
     arrays = {
-        name: np.array(array) for name, array in prepared.arrays.items() if name not in REFILLED
+        name: np.array(array)
+        for name, array in prepared.arrays.items()
+        if name not in NOT_IN_OUTLINE
     }
     return Entry(
         arrays, {name: prepared.info[name] for name in ("unit", "n_probes", "follows_time")}
@@ -66,7 +75,7 @@ class SearchIndex:
     def from_outline(
         cls, outline: Entry, points: Coordinates, window: int, allocate: Allocate, team: Team
     ) -> Self:
-        """Complete the index that `extract_outline` has emptied of its points."""
+        """Rebuild an index from the result of `extract_outline`, and the same points."""
         arrays, read = outline.arrays, partial(points.project, outline.arrays.get("axes"))
         panels = pack_panels(read, arrays["cells0"], arrays["centres0"], window, allocate, team)
         filled = arrays | {f"{name}0": array for name, array in panels._asdict().items()}
@@ -103,19 +112,19 @@ class SearchIndex:
         self, queries: Coordinates, rows: np.ndarray, k: int, n_probes: int, team: Team
     ) -> Neighbors:
         """Find the `k` nearest points of `queries[rows]`, where `rows` ascend."""
-        asks = np.ones(len(rows), bool)
+        uses_index = np.ones(len(rows), bool)
         if self.is_time_series and queries is self.points and n_probes <= MAX_STRIDED_PROBES:
-            asks[1:] = (rows[1:] % 2 == 0) | (np.diff(rows) > 1)
+            uses_index[1:] = (rows[1:] % 2 == 0) | (np.diff(rows) > 1)
         elif self.is_time_series:
             n_probes = -(-n_probes // 2)
-        candidates = self._find_candidates(queries, rows[asks], k, n_probes, team)
-        candidates_of = np.where(asks, np.cumsum(asks) - 1, -1)
+        candidates = self._find_candidates(queries, rows[uses_index], k, n_probes, team)
+        candidates_of = np.where(uses_index, np.cumsum(uses_index) - 1, -1)
         lists = make_lists(len(rows), k + EXTRA_LIST_LENGTH * self.is_time_series)
-        n_stepped = k * self.is_time_series
+        n_expanded = k * self.is_time_series
 
         def rerank_block(window: slice, block: slice) -> None:
             proposals = candidates, candidates_of[block]
-            rerank(self.points, window, queries, rows[block], proposals, n_stepped, lists[block])
+            rerank(self.points, window, queries, rows[block], proposals, n_expanded, lists[block])
 
         for window in row_blocks(self.points.shape[0], self.window):
             team.map(partial(rerank_block, window), row_blocks(len(rows), RERANK_BLOCK_ROWS))
@@ -128,10 +137,10 @@ class SearchIndex:
     def tune_probes(
         self, queries: Coordinates, sample: np.ndarray, truth: Neighbors, team: Team
     ) -> tuple[int, float]:
-        """Return the probes with which `queries[sample]` reach TARGET_RECALL, and their recall.
+        """Return the number of probes that `queries[sample]` need, and the last measured recall.
 
-        The recall is lower if more probes stopped helping. `truth` holds the exact neighbours,
-        among which an indexed row is its own nearest.
+        That recall is below TARGET_RECALL if no number in PROBE_COUNTS reached the target.
+        `truth` holds the exact neighbours, among which an indexed row is its own nearest.
         """
         context = SAMPLE_CONTEXT * self.is_time_series
         runs = sample[:, None] + np.arange(-context, context + 1)

@@ -25,10 +25,13 @@ from measureprop.graph.search.packed import (
 )
 from measureprop.runtime.threads import Team, compiled, row_blocks
 
-# Each lane of the panels keeps its own nearest points: one, and one more for this many that are
-# wanted. A point is missed only if its lane has that many nearer ones.
-WANTED_PER_LAYER = 24
-LANE_ROTATION = 13  # Each cell's lanes are rotated by this much more, so that all fill evenly.
+# A lane is one column of the panels. For each lane, a query keeps the nearest point, and one more
+# for every 24 further neighbours that it needs. A true neighbour in a probed cell is missed only if
+# nearer points take all the places of its lane.
+NEIGHBORS_PER_LAYER = 24
+# Cell c starts at the lane 13 * c, modulo PANEL_WIDTH, so that partly filled panels don't all put
+# their points into the first lanes.
+LANE_ROTATION = 13
 CENTRES_PER_CELL = 64  # the mean size of a cell in a quantiser
 MAX_FLAT_CENTRES = 600  # Up to this many centres are searched by brute force.
 # To find k centres, a quantiser probes MIN_PROBES + PROBES_PER_CENTRE * k of its cells.
@@ -101,7 +104,7 @@ class IvfIndex:
         probes = np.zeros((len(queries), 1), np.int32)
         if self.quantiser is not None:
             probes = self.quantiser.nearest_centres(queries, min(n_probes, n_cells))
-        lists = make_lists(len(queries), PANEL_WIDTH * (1 + -(-(k - 1) // WANTED_PER_LAYER)))
+        lists = make_lists(len(queries), PANEL_WIDTH * (1 + -(-(k - 1) // NEIGHBORS_PER_LAYER)))
         order, bounds = counting_sort(probes.ravel(), n_cells)
         residuals = np.zeros((N_QUERIES, queries.shape[1] + 1), queries.dtype)
         squares = np.empty((N_QUERIES, PANEL_WIDTH), np.float32)

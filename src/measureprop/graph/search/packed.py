@@ -39,7 +39,7 @@ def unpack(lists: np.ndarray) -> Neighbors:
     return Neighbors(halves[..., 0].copy(), np.sqrt(halves[..., 1].view(np.float32)))
 
 
-def _point_to(context: Any, builder: Any, kind: Any, array: Any, width: int) -> Any:
+def _get_vector_pointer(context: Any, builder: Any, kind: Any, array: Any, width: int) -> Any:
     """Return a pointer to a contiguous array, as vectors of `width` values."""
     vector = ir.VectorType(context.get_data_type(kind.dtype), width)
     data = context.make_array(kind)(context, builder, array).data
@@ -50,7 +50,7 @@ def _shape(context: Any, builder: Any, kind: Any, array: Any) -> list[Any]:
     return cgutils.unpack_tuple(builder, context.make_array(kind)(context, builder, array).shape)
 
 
-def _order(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
+def _min_and_max(builder: Any, a: Any, b: Any) -> tuple[Any, Any]:
     """Return the smaller and the larger entry of each lane."""
     is_less = builder.icmp_signed("<", a, b)
     return builder.select(is_less, a, b), builder.select(is_less, b, a)
@@ -67,7 +67,7 @@ def insert(typing: Any, entries: Any, square: Any, row: Any) -> Any:
         first = builder.insert_element(vector(None), entry, INT32(0))
         lanes = ir.VectorType(INT32, CHUNK)
         new = builder.shuffle_vector(first, first, lanes(None))
-        chunks = _point_to(context, builder, entries, values[0], CHUNK)
+        chunks = _get_vector_pointer(context, builder, entries, values[0], CHUNK)
         n_chunks = builder.udiv(_shape(context, builder, entries, values[0])[0], INT64(CHUNK))
         before = cgutils.alloca_once_value(builder, vector(None))  # No entry is below zero.
         with cgutils.for_range(builder, n_chunks) as loop:
@@ -75,7 +75,9 @@ def insert(typing: Any, entries: Any, square: Any, row: Any) -> Any:
             old = builder.load(pointer, align=8)
             by_one = lanes(list(range(CHUNK - 1, 2 * CHUNK - 1)))
             shifted = builder.shuffle_vector(builder.load(before), old, by_one)
-            builder.store(_order(builder, _order(builder, shifted, new)[1], old)[0], pointer, 8)
+            builder.store(
+                _min_and_max(builder, _min_and_max(builder, shifted, new)[1], old)[0], pointer, 8
+            )
             builder.store(old, before)
         return context.get_dummy_value()
 
@@ -84,14 +86,14 @@ def insert(typing: Any, entries: Any, square: Any, row: Any) -> Any:
 
 @intrinsic
 def compare_with_panel(typing: Any, panel: Any, queries: Any, squares: Any) -> Any:
-    """Write the squared distances from N_QUERIES queries to a panel's points, laid out as `Panels`.
+    """Write the squared distances from N_QUERIES queries to the points of one of the `Panels`.
 
-    Each row of `queries` ends with its squared norm. In float64 the distances come
-    from differences, which are slower than products but free of cancellation.
+    Each row of `queries` ends with its squared norm. In float64 the distances are computed from
+    differences, which are slower than inner products but free of cancellation.
     """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        points = _point_to(context, builder, panel, values[0], PANEL_WIDTH)
+        points = _get_vector_pointer(context, builder, panel, values[0], PANEL_WIDTH)
         scalars = context.make_array(queries)(context, builder, values[1]).data
         length = _shape(context, builder, panel, values[0])[0]
         last = builder.sub(length, INT64(1))
@@ -111,7 +113,7 @@ def compare_with_panel(typing: Any, panel: Any, queries: Any, squares: Any) -> A
             for total, value in zip(totals, own, strict=True):
                 a, b = (tile, value) if by_products else (tile - value,) * 2
                 builder.store(a.multiply_add(b, tile.wrap(builder.load(total))).value, total)
-        results = _point_to(context, builder, squares, values[2], PANEL_WIDTH)
+        results = _get_vector_pointer(context, builder, squares, values[2], PANEL_WIDTH)
         for query, total in enumerate(totals):
             result = builder.load(total)
             if by_products:
@@ -126,11 +128,14 @@ def compare_with_panel(typing: Any, panel: Any, queries: Any, squares: Any) -> A
 
 @intrinsic
 def insert_by_lane(typing: Any, entries: Any, squares: Any, rows: Any) -> Any:
-    """Offer a panel's points to `entries`, in whose layers each lane keeps its own nearest."""
+    """Insert each of a panel's points into the sorted list of its lane, and drop the last entry.
+
+    `entries` is read in the shape (layers, PANEL_WIDTH), and each column is one lane's list.
+    """
 
     def lower(context: Any, builder: Any, signature: Any, values: Any) -> Any:
         layers, *given = (
-            _point_to(context, builder, kind, value, PANEL_WIDTH)
+            _get_vector_pointer(context, builder, kind, value, PANEL_WIDTH)
             for kind, value in zip(signature.args, values, strict=True)
         )
         narrow, wide = ir.VectorType(INT32, PANEL_WIDTH), ir.VectorType(INT64, PANEL_WIDTH)
@@ -143,7 +148,9 @@ def insert_by_lane(typing: Any, entries: Any, squares: Any, rows: Any) -> Any:
         length = _shape(context, builder, entries, values[0])[0]
         with cgutils.for_range(builder, builder.udiv(length, INT64(PANEL_WIDTH))) as loop:
             pointer = builder.gep(layers, [loop.index])
-            kept, passed = _order(builder, builder.load(offered), builder.load(pointer, align=8))
+            kept, passed = _min_and_max(
+                builder, builder.load(offered), builder.load(pointer, align=8)
+            )
             builder.store(kept, pointer, 8)
             builder.store(passed, offered)
         return context.get_dummy_value()

@@ -27,10 +27,12 @@ from measureprop.utils.checks import warn
 
 QUERY_BLOCK = 1 << 16  # the maximum number of queries that are searched and cached together
 EXACT_QUERY_BUDGET = 8e11  # New rows are searched exactly up to this cost; see `EXACT_BUDGET`.
-APPROXIMATE_SHARE = 0.005  # A graph whose own search was approximate has this share of the budget.
+# If the graph itself came from an approximate search, that budget is multiplied by this share.
+APPROXIMATE_BUDGET_SHARE = 0.005
 READING_QUERIES = 256  # Reading the nodes for an exact search costs as much as this many queries.
-# Tuning reads all nodes, so fewer than MIN_TUNED_ROWS new rows go without it. They probe
-# UNTUNED_FACTOR times as many cells as the graph's own rows did, and at least MIN_UNTUNED_PROBES.
+# Tuning the number of probes needs an exact search over all nodes, so it is skipped for fewer than
+# MIN_TUNED_ROWS new rows. Those probe UNTUNED_FACTOR times as many cells as the graph's own rows
+# did, and at least MIN_UNTUNED_PROBES.
 MIN_TUNED_ROWS = 30_000
 UNTUNED_FACTOR = 6
 MIN_UNTUNED_PROBES = 64
@@ -70,8 +72,8 @@ class NodeFinder:
         with Cache.open(uncached, on_disk=plan.shard_rows is not None) as cache:
             return extract_outline(cache.get("index", None, search.prepare))
 
-    def _fill_index(self, runtime: Runtime, team: Team) -> SearchIndex:
-        """Put the nodes' coordinates back into the cells of the outline."""
+    def _rebuild_index(self, runtime: Runtime, team: Team) -> SearchIndex:
+        """Rebuild the nodes' index from its outline, which is computed first if there is none."""
         geometry, plan = self.geometry, self._plan(runtime)
         geometry.outline = outline = geometry.outline or self._build_outline(plan, runtime)
         allocate = make_allocator(runtime.scratch_path if plan.shard_rows else None)
@@ -90,7 +92,7 @@ class NodeFinder:
 
     def _search_index(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         with limit_threads(1), Team(runtime.n_threads) as team:
-            self.index = index = self.index or self._fill_index(runtime, team)
+            self.index = index = self.index or self._rebuild_index(runtime, team)
             assert self.geometry.outline is not None
             info, dtype = self.geometry.outline.info, index.points.frames.dtype
             n_probes = max(UNTUNED_FACTOR * info["n_probes"], MIN_UNTUNED_PROBES)
@@ -111,7 +113,7 @@ class NodeFinder:
     def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Search exactly if that is cheap, and otherwise through the index."""
         cost = (X.shape[0] + READING_QUERIES, self.searched, self.geometry.space.sparse)
-        budget = EXACT_QUERY_BUDGET * (APPROXIMATE_SHARE if self.is_approximate else 1)
+        budget = EXACT_QUERY_BUDGET * (APPROXIMATE_BUDGET_SHARE if self.is_approximate else 1)
         if is_exact_search_cheap(*cost, budget):
             found = self._search_exactly(X, k, runtime)
         else:
@@ -136,7 +138,7 @@ class NodeFinder:
 
 
 def _tune_probes(index: SearchIndex, queries: Coordinates, k: int, team: Team) -> int:
-    """Return the probes that a sample of the queries needs, and warn if no number is enough."""
+    """Return the number of probes that a sample of the queries needs. Warns of a low recall."""
     sample = sample_rows(queries.shape[0], SAMPLE_ROWS)
     truth = index.points.search_exactly(queries[sample], k, team)
     n_probes, recall = index.tune_probes(queries, sample, truth, team)

@@ -1,4 +1,4 @@
-"""Ranking candidate neighbours by their true distances, and passing them along time.
+"""Re-ranking candidate neighbours by their true distances, and propagating them to adjacent rows.
 
 In a time series, if row i is near row j, then row i + 1 tends to be near row j + 1. So a pass
 forwards and a pass backwards offer each row the list of the row before it, shifted by one, as in
@@ -22,7 +22,7 @@ from measureprop.runtime.simd import (
 )
 from measureprop.runtime.threads import compiled, inlined
 
-SLOTS_PER_CANDIDATE = 16  # The hash table is this sparse, so that collisions are rare.
+SLOTS_PER_CANDIDATE = 16  # The hash table has 8 to 16 slots per candidate, so collisions are rare.
 Arrays = tuple[np.ndarray, ...]  # `Coordinates.arrays`
 
 
@@ -30,7 +30,9 @@ class _Scratch(NamedTuple):
     query: np.ndarray  # the tiles of the current row
     mask: np.ndarray  # 1 for the lanes of the last tile that belong to a row, and else 0
     queue: np.ndarray  # the candidates whose distances are to be computed
-    seen: np.ndarray  # a hash table of the current row's candidates, each stamped with the step
+    # A hash table of the current row's candidates. Each entry also holds `step`, the counter of the
+    # loop over rows, so that older entries count as empty and the table is never cleared.
+    seen: np.ndarray
 
 
 @inlined
@@ -54,7 +56,7 @@ def _enqueue(
     n_queued: int,
     scratch: _Scratch,
 ) -> int:
-    """Queue the shifted rows that are new and within the window. Returns the queue's length."""
+    """Queue the rows `offered + shift` that are new and in the window. Returns the queue length."""
     for slot in range(np.uint64(len(offered))):
         other = np.int32(offered[slot]) + shift
         if other >= shift and window[0] <= other < window[1]:
@@ -93,13 +95,13 @@ def _rerank(
     queries: Arrays,
     rows: np.ndarray,
     proposals: tuple[np.ndarray, np.ndarray],
-    n_stepped: int,
+    n_expanded: int,
     lists: np.ndarray,
     scratch: _Scratch,
 ) -> None:
     candidates, candidates_of = proposals
     n_rows, n_tiles = len(rows), scratch.query.shape[1]
-    for step in range(2 * n_rows if n_stepped else n_rows):
+    for step in range(2 * n_rows if n_expanded else n_rows):
         is_forwards = step < n_rows
         i, shift = (step, 1) if is_forwards else (2 * n_rows - 1 - step, -1)
         nearest = lists[i]
@@ -116,14 +118,14 @@ def _rerank(
                     for tile in range(n_tiles):
                         prefetch(tile_type, points[0], points[1][other], tile)
         n_queued, previous = 0, i - shift  # This pass has just done the previous row.
-        if n_stepped and 0 <= previous < n_rows and rows[previous] + shift == rows[i]:
+        if n_expanded and 0 <= previous < n_rows and rows[previous] + shift == rows[i]:
             n_queued = _enqueue(lists[previous], shift, window, step, n_queued, scratch)
         if is_forwards and candidates_of[i] >= 0:
             n_queued = _enqueue(candidates[candidates_of[i]], 0, window, step, n_queued, scratch)
         _insert_queued(tile_type, points, n_queued, nearest, scratch)
         n_queued = 0
         for side in range(-1, 2, 2):
-            n_queued = _enqueue(nearest[:n_stepped], side, window, step, n_queued, scratch)
+            n_queued = _enqueue(nearest[:n_expanded], side, window, step, n_queued, scratch)
         _insert_queued(tile_type, points, n_queued, nearest, scratch)
 
 
@@ -136,17 +138,17 @@ def rerank(
     queries: Coordinates,
     rows: np.ndarray,
     proposals: tuple[np.ndarray, np.ndarray],
-    n_stepped: int,
+    n_expanded: int,
     lists: np.ndarray,
 ) -> None:
     """Update the lists of `queries[rows]`, with squared distances, from the points in `window`.
 
-    `proposals` holds lists of candidates, and the number of each row's list or -1. If `n_stepped`
-    is 0 the rows are not in time order, and only these candidates are ranked. Otherwise it is the
-    number of a row's best neighbours whose adjacent rows are tried.
+    `proposals` holds the IVF index's lists of candidates, and for each row the number of its list,
+    or -1. For each of a row's `n_expanded` best neighbours j, the rows j - 1 and j + 1 are tried
+    too. If that is 0, the rows are not in time order, and only the proposals are ranked.
     """
     dtype, n_tiles = points.frames.dtype, -(-points.n_columns // TILE_WIDTH)
-    n_candidates = proposals[0].shape[1] + 2 * lists.shape[1] + 2 * n_stepped
+    n_candidates = proposals[0].shape[1] + 2 * lists.shape[1] + 2 * n_expanded
     lanes = np.arange(n_tiles * TILE_WIDTH)[-TILE_WIDTH:]
     scratch = _Scratch(
         query=aligned_zeros((1, n_tiles, TILE_WIDTH), dtype),
@@ -156,5 +158,13 @@ def rerank(
     )
     tile_type, bounds = (dtype.type(0),) * TILE_WIDTH, (window.start, window.stop)
     _rerank(
-        tile_type, points.arrays, bounds, queries.arrays, rows, proposals, n_stepped, lists, scratch
+        tile_type,
+        points.arrays,
+        bounds,
+        queries.arrays,
+        rows,
+        proposals,
+        n_expanded,
+        lists,
+        scratch,
     )
