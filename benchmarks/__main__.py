@@ -136,8 +136,8 @@ def main(arguments: list[str] | None = None) -> None:
     parser.add_argument(
         "--missing",
         action="store_true",
-        help="run only the sections that the present source has not recorded, out of all of them "
-        "unless names are given; this resumes an interrupted run",
+        help="resume an interrupted run: of the named sections, or else of all, skip those that "
+        "were already recorded with the current source code",
     )
     parser.add_argument("--quick", action="store_true", help="small sizes, to check that it runs")
     parser.add_argument(

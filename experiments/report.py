@@ -112,7 +112,7 @@ def _format_opening(verdicts: dict[str, list[Verdict]], data: dict[str, str]) ->
 
 
 def _convert_to_html(text: str, folder: Path) -> str:
-    """Return the report as one page that holds its pictures."""
+    """Return the report as one HTML page, with its pictures embedded."""
 
     def inline_picture(match: re.Match[str]) -> str:
         picture = base64.b64encode((folder / match[1]).read_bytes()).decode()

@@ -25,7 +25,7 @@ from measureprop.runtime.resources import memory_per_rank
 
 @cache
 def _open_loader() -> Any:
-    """Return one loader for all calls, as it keeps the files that it has composed."""
+    """Return one Hydra loader for all calls, because `compose_from_cache` keeps its cache there."""
     with initialize_config_dir(str(CONFIG_DIR), version_base="1.3"):
         return GlobalHydra.instance().config_loader()
 

@@ -6,7 +6,8 @@ from experiments.findings import Findings, Verdict, read_published
 
 PAPER_THREADS = 16
 MIN_EFFICIENCY = 0.85  # A speed-up above this share of the ideal one counts as near linear.
-# The curves without Algorithm 1. Trials that the first release stored have only "unordered".
+# This maps the curves without Algorithm 1 to their wording in a claim. Trials that the first
+# release stored have only the curve "unordered".
 UNORDERED = {"shuffled": "a shuffled order", "time order": "time order", "unordered": "no order"}
 ORDERED = "Algorithm 1"
 COLUMNS = ["dataset", "method", "threads", "cores", "solver_seconds", "solver_speed_up"]

@@ -10,6 +10,7 @@ from experiments.findings import Verdict
 
 Key = TypeVar("Key", bound=Hashable)
 
+# The wording of `Verdict.holds`, for the papers' claims and for our own conjectures.
 WORDS = {True: "reproduced", False: "**not reproduced**", None: "not testable on this data"}
 FOR_OUR_CLAIMS = WORDS | {True: "yes", False: "**no**"}
 

@@ -25,7 +25,7 @@ from measureprop.app.config.arguments import (
     patch_argparse_for_hydra,
     quote_override,
 )
-from measureprop.app.config.composition import share_composition
+from measureprop.app.config.composition import enable_composition_cache
 from measureprop.app.config.out import prepare_out_folder
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
@@ -92,7 +92,11 @@ class SweepHook(Callback):
 
 
 def _is_tracked(config: DictConfig) -> bool:
-    """Return whether a run goes to MLflow, whose import takes longer than applying a model."""
+    """Return whether a run is recorded in MLflow.
+
+    By default a run with `load_model` is not, as importing MLflow takes longer than the run itself.
+    Setting MLFLOW_TRACKING_URI changes that default.
+    """
     track, model = (
         OmegaConf.select(config, key, throw_on_resolution_failure=False)
         for key in ("track", "load_model")
@@ -223,7 +227,7 @@ def main() -> None:
             sys.argv[1:] = [quote_override(word, is_sweep=is_sweep) for word in sys.argv[1:]]
             check_auto_keys(sys.argv[1:])
             patch_argparse_for_hydra()
-            share_composition()
+            enable_composition_cache()
             hydra.main(str(CONFIG_DIR), primary, version_base="1.3")(_run_job)()
         except BaseException:
             if SweepHook.sweep:

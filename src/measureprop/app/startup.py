@@ -24,14 +24,13 @@ if TYPE_CHECKING:
 
 # Both processes need these modules, so they are imported once, before the fork.
 SHARED_IMPORTS = ("pandas", "pydantic.main", "scipy.sparse")
-# The cores of scikit-learn and SciPy import these large modules, which most runs never call.
+# The base modules of scikit-learn and SciPy import these large modules, which most runs never use.
 DEFERRED_IMPORTS = ("scipy.stats", "numpy.f2py", "numpy.testing")
-GC_THRESHOLD = (
-    20_000  # A collection starts after this many new objects. The default is 700 or 2000.
-)
+# A garbage collection starts after this many new objects. Python's default is 700 or 2000.
+GC_THRESHOLD = 20_000
 
-# These are codes of glibc's `mallopt`, with their values in bytes: the heap keeps up to 128 MB of
-# freed memory, grows by 16 MB at a time, and serves all blocks of under 32 MB.
+# These are glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD for `mallopt`, in bytes. The
+# heap keeps up to 128 MB of freed memory, grows by 16 MB at a time, and serves blocks under 32 MB.
 MALLOC_OPTIONS = {-1: 128 << 20, -2: 16 << 20, -3: 32 << 20}
 
 
@@ -61,7 +60,7 @@ def pause_gc() -> Iterator[None]:
 
 @contextmanager
 def _defer_import(name: str) -> Iterator[None]:
-    """Meanwhile, importing this module gives a stand-in, which imports it if it is ever used."""
+    """Within this block, importing `name` gives a proxy that imports the module on first use."""
     package, _, child = name.rpartition(".")
     stand_in = ModuleType(name)
     places = ((sys.modules, name), (vars(import_module(package)), child))
@@ -86,7 +85,7 @@ def _defer_import(name: str) -> Iterator[None]:
 
 @contextmanager
 def defer_imports() -> Iterator[None]:
-    """Keep the libraries that are imported meanwhile from loading the `DEFERRED_IMPORTS`."""
+    """Within this block, imports of the `DEFERRED_IMPORTS` are postponed until their first use."""
     with ExitStack() as stack:
         for name in DEFERRED_IMPORTS:
             stack.enter_context(_defer_import(name))

@@ -1,4 +1,4 @@
-"""Composing each choice of YAML files once, however many configurations are made from it."""
+"""A cache for Hydra's composition, so that each combination of YAML files is merged only once."""
 
 import pickle
 from contextlib import suppress
@@ -18,9 +18,11 @@ compose_from_files = ConfigLoaderImpl.load_configuration
 def compose_from_cache(
     self: ConfigLoaderImpl, config_name: str | None, overrides: list[str], *rest: Any, **named: Any
 ) -> DictConfig:
-    """Copy the composed files that the overrides choose, and set the values that they give.
+    """Replace Hydra's `load_configuration`, with a cache for each choice of config groups.
 
-    Hydra itself handles a mistake, a sweep's lists, and groups that `hydra.searchpath` may add.
+    Overrides of single values are applied to a copy of the cached configuration. Hydra's own method
+    is used after any error, for a sweep's overrides, and if `hydra.searchpath` or
+    `hydra.job.env_copy` is set.
     """
 
     def sets_value(override: Override) -> bool:
@@ -51,6 +53,9 @@ def _list_overrides(launch: DictConfig, overrides: list[Override]) -> None:
     launch.job.override_dirname = get_overrides_dirname(task, **launch.job.config.override_dirname)
 
 
-def share_composition() -> None:
-    """Spare Hydra reading and merging all files twice for each job, which outlasts a small fit."""
+def enable_composition_cache() -> None:
+    """Make Hydra use `compose_from_cache`.
+
+    Otherwise it reads and merges all files twice for each job, which takes longer than a small fit.
+    """
     ConfigLoaderImpl.load_configuration = compose_from_cache  # type: ignore[method-assign, assignment]

@@ -1,6 +1,6 @@
 """Writing a run's tables, pictures and predictions into its folder.
 
-Matplotlib is slow to import, so the modules that draw are imported only when a picture is due.
+Matplotlib is slow to import, so the modules that draw are imported only to draw a picture.
 """
 
 from __future__ import annotations

@@ -131,7 +131,7 @@ def draw_utterance(
     start = max(0, min(first[0].start if first else 0, len(samples) / rate - PICTURE_SECONDS))
     samples = samples[int(start * rate) :][: int(PICTURE_SECONDS * rate)]
     end = start + len(samples) / rate
-    figure = Figure((13, 5.5))  # Fixed margins save the extra drawing that a layout engine takes.
+    figure = Figure((13, 5.5))  # Fixed margins avoid a layout engine, which would draw twice.
     figure.subplots_adjust(left=0.05, right=0.985, top=0.93, bottom=0.12, hspace=0.15)
     heights = [5, *[1] * len(tiers), 2]
     top, *middle, bottom = figure.subplots(len(heights), sharex=True, height_ratios=heights)
