@@ -73,7 +73,7 @@ def test_silence_is_finite_at_any_rate(features, rate):
         (np.zeros(900, np.int16), "floats"),
         (np.zeros(9), "too short"),
         (np.full(900, np.nan), "NaN"),
-        (np.full(900, -1e20), r"in \[-1, 1\]; one has the size 1e\+20"),
+        (np.full(900, -1e20), r"in \[-1, 1\]; one has the magnitude 1e\+20"),
     ],
 )
 def test_bad_samples_are_refused(features, samples, cause):

@@ -35,7 +35,7 @@ def test_a_hopeless_candidate_is_fitted_once_and_reported_without_scores(monkeyp
 
 def test_the_blend_is_that_of_a_comparison_on_all_folds(monkeypatch):
     raced = Blend(CANDIDATES).fit(X, Y)
-    monkeypatch.setattr(race, "MIN_TO_DROP", len(Y))
+    monkeypatch.setattr(race, "MIN_LABELS_TO_DROP", len(Y))
     full = Blend(CANDIDATES).fit(X, Y)
     assert "skipped" not in full.results_
     assert_array_equal(raced.results_.log_loss[1:], full.results_.log_loss[1:])

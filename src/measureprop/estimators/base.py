@@ -134,9 +134,9 @@ class PartlyLabelledClassifier(ClassifierMixin, BaseEstimator):
         return fitted.set_params(**self.get_params(deep=False) | {"warm_start": True})
 
     def keep_for_refit(self) -> Self | None:
-        """Return the little that a refit on the same rows and more labels can start from, or None.
+        """Return a light copy that warm-starts a refit on the same rows with more labels, or None.
 
-        Such a refit knows all labels of this fit, so it must not be scored on any of them.
+        The refit inherits what this fit learnt, so it must not be scored on this fit's labels.
         """
         return None
 

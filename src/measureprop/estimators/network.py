@@ -77,7 +77,7 @@ class Network(LazyPredictor):
         return layers
 
     def select_outputs(self, outputs: np.ndarray) -> Self:
-        """Return a copy with these outputs. For -1 it gets a new one, which is the others' mean."""
+        """Return a copy with these output units. An index of -1 gives the mean of all units."""
         *hidden_layers, output_layer = self.split_layers(self.parameters)
         weights, biases = (
             np.where(outputs < 0, part.mean(axis=-1, keepdims=True), part[..., outputs])

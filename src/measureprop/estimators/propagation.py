@@ -72,10 +72,11 @@ class MeasurePropagation(PropagationClassifier):
         The solver stops when no node changes by more than this share of its deviation from the
         prior.
     mean_tol : float or "auto"
-        The solver also stops when the unlabelled nodes are estimated to be within this share of
-        their final values, on average. With 0.02, under 1% of them would still change class. "auto"
-        is 0.02 on a graph from an approximate search, and otherwise 0. It has no effect if `tol` is
-        below its default, on the paper's plain iterations, or on a graph of at most 2,000 nodes.
+        The solver also stops when the estimated remaining change of the unlabelled nodes, relative
+        to each node's range of values, is at most this on average. With 0.02, under 1% of them
+        would still change class. 0 turns this test off. "auto" is 0.02 on a graph from an
+        approximate search, and otherwise 0. It has no effect if `tol` is below its default, on the
+        paper's plain iterations, or on a graph of at most 2,000 nodes.
     max_iter : int
         The maximum number of iterations.
     dtype : {"float32", "float64", "int16"}

@@ -38,8 +38,8 @@ from measureprop.runtime.settings import Runtime, resolve_runtime
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import InputError, check_choice, check_flag, check_number, warn
 
-# `mean_tol="auto"` is this on a graph from an approximate search. Another seed of that search
-# changes several times as many labels as this stop does.
+# This is the value of `mean_tol="auto"` on a graph from an approximate search. Stopping there
+# changes several times fewer predictions than another seed of that search would.
 APPROXIMATE_GRAPH_MEAN_TOL = 0.02
 Prior = np.ndarray | Callable[[np.ndarray], np.ndarray]  # The function takes row numbers.
 

@@ -41,8 +41,9 @@ DEFAULT_ROUND_STEPS = 1000
 ROWS_PER_ROUND_STEP = 400  # On large data, four rounds then show each row about twice.
 # The perceptron that guesses the classes for speaker adaptation gets this share of the steps.
 FIRST_PASS_SHARE = 0.25
-# A refit continues from the earlier fit if that had this share of its labels. It then takes
-# REFIT_LABEL_SHARE of the steps on the labels alone, and REFIT_ROUND_SHARE of the rounds.
+# A refit continues from the earlier fit if that was trained on at least MIN_KNOWN_SHARE of the
+# refit's labels. It then needs only REFIT_LABEL_SHARE of the usual supervised steps, and
+# REFIT_ROUND_SHARE of the usual rounds of self-training.
 MIN_KNOWN_SHARE = 0.5
 REFIT_LABEL_SHARE = 0.25
 REFIT_ROUND_SHARE = 0.75
@@ -167,7 +168,7 @@ class Fusion:
 
 
 @dataclass
-class _Start:
+class _WarmStart:
     """What a refit takes over from an earlier fit on the same rows."""
 
     network: Network
@@ -253,7 +254,7 @@ class SelfTrained(GraphClassifier):
         return kept
 
     def start_from(self, fitted: Self) -> Self:
-        self.start: _Start = fitted.start  # The next fit removes it.
+        self.start: _WarmStart = fitted.start  # The next fit removes it.
         return self
 
     def check_settings(self) -> None:
@@ -308,8 +309,11 @@ class SelfTrained(GraphClassifier):
             self._set_results(*self._self_train(rows, teacher, propagation))
         return self
 
-    def _take_start(self, codes: np.ndarray) -> _Start | None:
-        """Return a refit's start, with this fit's classes, unless it knew too few labels."""
+    def _take_start(self, codes: np.ndarray) -> _WarmStart | None:
+        """Remove the warm start, and return it with an output for each of this fit's classes.
+
+        Returns None if there is none, or if it was trained on too few of the labels in `codes`.
+        """
         if (start := self.__dict__.pop("start", None)) is None:
             return None
         outputs = pd.Index(start.classes).get_indexer(self.classes_)
@@ -361,7 +365,7 @@ class SelfTrained(GraphClassifier):
             targets = teacher.make_targets(fusion.scores(X, votes, np.float32))
             trainer.train(partial(draw_batch, targets), n_steps, ROUND_RATE)
         adapted = X if fusion.adaptation else None
-        self._next_start = _Start(
+        self._next_start = _WarmStart(
             fusion.network, fusion.adaptation, adapted, self.classes_, teacher.codes
         )
         return fusion.fuse(X, votes, self.classes_), fusion

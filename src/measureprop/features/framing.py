@@ -45,7 +45,7 @@ def check_samples(samples: ArrayLike, sample_rate: float) -> np.ndarray:
     if not np.isfinite(peak):
         raise InputError("samples contain NaN or infinity.")
     if peak > MAX_SAMPLE:
-        raise InputError(f"samples must be floats in [-1, 1]; one has the size {peak:.3g}.")
+        raise InputError(f"samples must be floats in [-1, 1]; one has the magnitude {peak:.3g}.")
     if not count_frames(len(samples), sample_rate):
         raise InputError(f"{len(samples)} samples are too short for one 25 ms frame.")
     return samples

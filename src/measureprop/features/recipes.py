@@ -53,8 +53,8 @@ class FrameFeatures:
     manages_threads: ClassVar[bool] = False  # If true, recordings are processed one at a time.
     # What the graph's "auto" settings mean for these features.
     graph_defaults: ClassVar[dict[str, Any]] = SPEECH_GRAPH
-    # It rises when only the rounding of `extract` changes. That renews the cached frames, but keeps
-    # the data's fingerprint, under which a checkpoint finds its graph.
+    # Raise this when a change to `extract` alters only its rounding. That invalidates the cached
+    # frames but keeps the data's fingerprint, so that a checkpoint still finds its graph.
     rounding_version: ClassVar[int] = 0
 
     def __post_init__(self) -> None:

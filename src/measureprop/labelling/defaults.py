@@ -74,7 +74,7 @@ DEFAULT_METHODS = {"whisper": "probe"}  # With other features, the kind of data 
 
 _S3PCM_ON_SPEECH = {"sigma_factor": 0.7, "loss": "squared", "ridge": 1.0}
 _ON_CEPSTRA: dict[str, dict[str, Any]] = {
-    "mp": {"nu": 1e-3, "mean_tol": "auto"},  # `mean_tol` was not tuned: it only saves time.
+    "mp": {"nu": 1e-3, "mean_tol": "auto"},  # `mean_tol` is set for speed, not for accuracy.
     "mp_prior": {"prior__l2": 2.0},
     "mlp": {"l2": 2.0},
     "s3pcm": _S3PCM_ON_SPEECH,

@@ -243,7 +243,7 @@ class Labeller(BaseEstimator):
 
     @cached_property
     def _final_fit_(self) -> tuple[Estimator, Any]:
-        """The fitted method and its output stage. If `fit` didn't need them, they are made now."""
+        """The fitted method and its output stage, fitted on first use if `fit` didn't need them."""
         workflow, task, labels = self.workflow_, self.task_, self.y_
         with self._use_runtime():
             workflow.choose(task, labels)

@@ -114,7 +114,7 @@ def note_prediction_problems(
 def _note_collapsed_classes(
     predicted: np.ndarray, given: np.ndarray, classes: np.ndarray, advice: str
 ) -> list[str]:
-    """Note the classes that get far fewer rows than labels, given each class's two counts."""
+    """Note the classes whose share of the predictions is far below their share of the labels."""
     shares = np.pad(predicted, (0, len(classes)))[: len(given)] / predicted.sum()
     label_share = given / given.sum()
     is_unlikely = bdtrc(given - 1, given.sum(), shares) < COLLAPSE_SIGNIFICANCE / len(given)

@@ -294,7 +294,7 @@ class BestOf(MetaEstimator, GraphClassifier):
         return trials, sample, folds
 
     def _is_hopeless(self, task: Task, folds: list[np.ndarray], gaps: np.ndarray) -> bool:
-        """Return whether a candidate with these gaps in loss is dropped, as in `Race`."""
+        """Return whether `Race` drops a candidate that trails its rivals by at least `gaps`."""
         return False  # `results_` compares all candidates on all folds.
 
     def _compute_losses(self, task: Task, y: np.ndarray, held: HeldOut) -> np.ndarray:

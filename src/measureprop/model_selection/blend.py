@@ -206,7 +206,7 @@ class Ensemble(Estimator):
         fitted, log_prior = replace(self, members=[]), _compute_log_prior(task, y)
         answers: list[Posterior] = []
         predictors = []
-        # Only the first member's solve is reported, so the others stop as early as on the folds.
+        # Only the first member's solve is reported, so the others use the folds' looser tolerance.
         rough = replace(task, min_mean_tol=FOLD_MEAN_TOL)
         for member, calibrations in zip(self.members, self.calibrations, strict=True):
             with ignore_answer_warnings():  # The blend gives these warnings once, below.
@@ -234,8 +234,8 @@ class Ensemble(Estimator):
         return fitted
 
 
-def _count_independent(task: Task, folds: list[np.ndarray]) -> int:
-    """Count the held-out labels, of which those of one group count as one."""
+def _count_independent_labels(task: Task, folds: list[np.ndarray]) -> int:
+    """Count the independent held-out labels. All labels of one group count as one."""
     rows, groups = np.concatenate(folds), task.dataset.groups
     return len(rows if groups is None else np.unique(groups[rows]))
 
@@ -344,7 +344,8 @@ class Blend(BestOf):
         return "balanced" if isinstance(self.class_weight, str) else None
 
     def _is_hopeless(self, task: Task, folds: list[np.ndarray], gaps: np.ndarray) -> bool:
-        sharpness = SHARPNESS * np.sqrt(_count_independent(task, folds))
+        """Drop a candidate that trails MAX_MEMBERS rivals, or that can't reach MIN_WEIGHT."""
+        sharpness = SHARPNESS * np.sqrt(_count_independent_labels(task, folds))
         return bool(np.sum(gaps > 0) >= MAX_MEMBERS or -sharpness * gaps.max() < logit(MIN_WEIGHT))
 
     def _compute_losses(self, task: Task, y: np.ndarray, held: HeldOut) -> np.ndarray:
@@ -367,7 +368,7 @@ class Blend(BestOf):
 
         trials, sample, folds = self._compare(task, y, all_folds, for_new_rows)
         ranking, is_whole = rank_trials(trials), sample.dataset is task.dataset
-        n_independent = _count_independent(sample, folds)
+        n_independent = _count_independent_labels(sample, folds)
         chosen, weights = _select_members(ranking, task, n_independent)
         members = [trial.estimator for trial in chosen]
         if calibrates and not is_whole:

@@ -1,4 +1,4 @@
-"""Racing candidates over the folds, so that those that can't be chosen are not fitted on all."""
+"""Cross-validation by racing: a candidate that is clearly behind skips the remaining folds."""
 
 import time
 from collections.abc import Callable
@@ -13,21 +13,22 @@ from measureprop.model_selection.task import Task
 from measureprop.runtime.progress import track_progress
 from measureprop.utils.checks import InputError
 
-# The level of the one-sided t-test by which a candidate is dropped. It is high because the test is
-# repeated for every fold and rival, and because losses have long tails.
+# This is the confidence level of the one-sided paired t-test that drops a candidate. It is high
+# because the test is repeated for every fold and rival, and because losses have long tails.
 CONFIDENCE = 0.99
-MIN_TO_DROP = 20  # With fewer held-out labels, losses are too far from normal for that test.
+MIN_LABELS_TO_DROP = 20  # With fewer held-out labels, losses are too far from normal for that test.
 
 
 def bound_final_gaps(differences: np.ndarray, groups: np.ndarray, seen_share: float) -> np.ndarray:
-    """Return a lower confidence bound on the mean that each row will have after all folds.
+    """Return a lower confidence bound on a candidate's final gap in mean loss to each rival.
 
-    The columns of `differences` are the labels of the folds so far, which are `seen_share` of all
-    held-out labels. The labels of one group count as one observation.
+    `differences` holds the candidate's losses minus the rivals'. It has a row for each rival, and a
+    column for each label of the folds so far, which are `seen_share` of all held-out labels. The
+    labels of one group count as one observation.
     """
     means = differences.mean(axis=1)
     _, codes = np.unique(groups, return_inverse=True)
-    if (n_groups := codes.max() + 1) < MIN_TO_DROP:
+    if (n_groups := codes.max() + 1) < MIN_LABELS_TO_DROP:
         return np.full(len(means), -np.inf)
     sums = np.array([np.bincount(codes, row) for row in differences - means[:, None]])
     errors = np.sqrt(n_groups * (1 - seen_share)) * sums.std(axis=1, ddof=1) / len(groups)
@@ -36,7 +37,7 @@ def bound_final_gaps(differences: np.ndarray, groups: np.ndarray, seen_share: fl
 
 @dataclass
 class _Entrant:
-    """A trial so far. `losses[k]` has a loss for each label of its first k + 1 folds."""
+    """A candidate in a race. `losses[k]` has a loss for each label of its first k + 1 folds."""
 
     trial: Trial
     task: Task
@@ -96,7 +97,7 @@ class Race:
 
         All are fitted on the first fold. Then they finish one at a time, the best first.
         """
-        # A task keeps only its last graph, so each further graph gets a task if memory allows.
+        # A task caches only its last graph. Unless memory is limited, each graph gets its own task.
         graphs = set() if self.task.runtime.memory_bytes else {t.settings["graph"] for t in trials}
         tasks = {graph: replace(self.task, _cache={}) for graph in graphs if graph}
         entrants = [_Entrant(t, tasks.get(t.settings["graph"], self.task), []) for t in trials]

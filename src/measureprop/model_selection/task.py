@@ -35,8 +35,8 @@ from measureprop.runtime.storage import digest
 from measureprop.utils.checks import InputError, UnreachedWarning, setting
 from measureprop.utils.warnings import filter_warnings
 
-# Fits on folds stop at this `mean_tol`. Only sums over many rows are read from them, such as an
-# accuracy or a calibration, and those settle long before the last node does.
+# Fits on folds stop at this `mean_tol`. Only statistics over many rows are read from them, such as
+# an accuracy or a calibration, and those converge long before the slowest node does.
 FOLD_MEAN_TOL = 0.02
 Reading = TypeVar("Reading")
 

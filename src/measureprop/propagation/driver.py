@@ -58,9 +58,9 @@ def iterate(
     requested: SolverSettings,
     callback: Callback | None,
 ) -> tuple[int, bool]:
-    """Iterate, from any checkpoint. Returns the number of iterations, and whether they sufficed.
+    """Iterate, from any checkpoint. Returns the number of iterations, and whether they converged.
 
-    They suffice if `tol` or `mean_tol` is met.
+    They have converged if `tol` or `mean_tol` is met.
     `requested` holds the user's settings, of which `passes.settings` is the adjusted form.
     """
     problem, settings, workspace = passes.problem, passes.settings, passes.workspace

@@ -32,7 +32,7 @@ class SolverSettings:
     tol: float
     max_iter: int
     dtype: str
-    mean_tol: float = 0.0  # The key leaves it out, as a solve can resume with any value of it.
+    mean_tol: float = 0.0  # It is not in a checkpoint's key, as a solve can resume with any value.
 
     def __post_init__(self) -> None:
         check_number("tol", self.tol, at_least=0)
@@ -53,7 +53,7 @@ class SolverSettings:
 
     @property
     def is_accelerated(self) -> bool:
-        """False for the paper's plain iterations, in which a short step proves little."""
+        """False for the paper's plain iterations, whose steps are small even far from the end."""
         return True
 
     @property

@@ -1,4 +1,4 @@
-"""The stop on `mean_tol`: a solve ends once the average node has settled, not the worst one."""
+"""The stopping rule of `mean_tol`, which tests the nodes' mean change and not the largest one."""
 
 import numpy as np
 
@@ -13,11 +13,11 @@ from measureprop.propagation.state import Iteration
 MIN_SAMPLE_NODES = 500
 MAX_SAMPLE_NODES = 2000
 SAMPLE_VALUES = 100_000
-# The first steps from a warm start are short however far the solution is, so they end no solve.
+# The first steps from a warm start are small even far from the solution, so they never end a solve.
 MIN_ITERATIONS = 4
 # A solve that has needed more iterations converges more slowly. So the change that remains is
-# estimated as the last one, times the number of iterations, divided by this. The value was fitted
-# on nearest-neighbour graphs.
+# estimated as the last change times max(1, n_iter / 10). The divisor was fitted on
+# nearest-neighbour graphs.
 ITERATIONS_PER_REMAINING_STEP = 10
 
 
@@ -32,7 +32,7 @@ def stops_on_mean(problem: Problem, settings: SolverSettings) -> bool:
 
 
 class Settling:
-    """Follows a sample of the iterate. It needs no checkpoint, as it remembers only one step."""
+    """Tests `mean_tol` on a sample of the nodes. It keeps one step, and so needs no checkpoint."""
 
     def __init__(self, state: Iteration, passes: Passes) -> None:
         self.state = state
@@ -41,8 +41,8 @@ class Settling:
         self.needs_signal = ~(problem.cut_off | problem.labelled)[own]
         size = np.clip(SAMPLE_VALUES // problem.n_classes, MIN_SAMPLE_NODES, MAX_SAMPLE_NODES)
         stride = problem.edges.n_rows // size
-        # All ranks together take the nodes that one process would. Labelled nodes settle first,
-        # and would hide the others.
+        # All ranks together take the nodes that one process would. Labelled nodes converge first
+        # and would lower the mean, so they are left out.
         nodes = np.arange(-own.start % stride, len(self.needs_signal), stride)
         self.nodes = nodes[self.needs_signal[nodes]]
         self.sample = self._read_sample()

@@ -18,7 +18,8 @@ GAUSSIAN_SCALE, PROBE_SCALE = 0.3, 0.15
 # The aligner leaves a breath or a noise uncovered because the pause's Gaussians fit it poorly. So
 # a pause gets this bonus for each frame, in nats. Otherwise such a sound would become phones.
 PAUSE_BONUS = 2.0
-SEQUENCE_WEIGHTS = np.array([0.45, 0.38])  # They calibrate the confidences; see `Decoder`.
+# These fixed values of `Decoder.sequence_weights` calibrate the decoded phones' confidences.
+SEQUENCE_WEIGHTS = np.array([0.45, 0.38])
 
 
 def is_almost_covered(origin: SpeechOrigin, aligned: AlignedCorpus | None) -> bool:

@@ -20,7 +20,7 @@ class Transcript(NamedTuple):
 
     passages: list[Passage]
     overlapped: list[Passage]  # These aren't aligned, as they overlap others of the same speaker.
-    textgrid_speakers: set[str]  # Their times are on the TextGrid's time axis.
+    textgrid_speakers: set[str]  # the speakers whose passages are timed on the TextGrid's axis
 
 
 class Piece(NamedTuple):

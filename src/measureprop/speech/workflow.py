@@ -139,7 +139,11 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         return is_almost_covered(speech_origin(dataset), self._output.aligned)
 
     def needs_method(self, task: Task) -> bool:
-        """An experiment scores the method, and MPI ranks can't come back to fit it later."""
+        """Return False if the run is only for labelling, and the alignments cover the recordings.
+
+        An experiment always needs the method, to score it. So does a run on several MPI ranks,
+        because they can't fit it together after `fit` has returned.
+        """
         only_labels = self.options.labels_the_rest(task.dataset) and self._may_test_on_all_labels
         return not (only_labels and task.runtime.n_ranks == 1 and self._is_covered(task.dataset))
 

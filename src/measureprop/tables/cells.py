@@ -46,7 +46,7 @@ class Distinct(NamedTuple):
 
     @classmethod
     def find(cls, cells: Collection[Any]) -> "Distinct":
-        # `pd.factorize` would take texts for equal that differ only after a NUL character.
+        # `pd.factorize` would merge texts that differ only after a NUL character.
         numbers: dict[Any, int] = defaultdict(count().__next__)
         codes = np.fromiter(map(numbers.__getitem__, cells), np.intp, len(cells))
         return cls(np.fromiter(numbers, object, len(numbers)), codes)

@@ -1,4 +1,4 @@
-"""Writing a table as CSV in which text stays text, even in a spreadsheet."""
+"""Writing a table as CSV, with text escaped so that a spreadsheet won't read it as a formula."""
 
 from collections.abc import Mapping
 from pathlib import Path
@@ -11,7 +11,7 @@ from measureprop.utils.text import write_text
 
 
 def format_table(columns: Mapping[str, np.ndarray] | pd.DataFrame, *, header: bool = True) -> str:
-    """Format a table as CSV in which text stays text."""
+    """Format a table as CSV, and escape any text that looks like a formula."""
     frame = pd.DataFrame({escape_formula(name): values for name, values in columns.items()})
     for name in frame.columns:
         cells = frame[name]
@@ -23,5 +23,5 @@ def format_table(columns: Mapping[str, np.ndarray] | pd.DataFrame, *, header: bo
 
 
 def write_table(path: Path, columns: dict[str, np.ndarray], encoding: str = "utf-8") -> Path:
-    """Write a CSV file in which text stays text."""
+    """Write a CSV file, and escape any text that looks like a formula."""
     return write_text(path, format_table(columns), encoding)

@@ -68,7 +68,7 @@ def split_regular_rows(text: str, start: int, delimiter: str, width: int) -> tup
     match = _compile_regular_rows(delimiter, width).match(text, start, start + MAX_RUN_CHARACTERS)
     if not match or not match[0]:
         return [], start
-    # Every second part is outside the quotes. If it is empty, it stands for a doubled mark.
+    # Every second part is outside the quotes. If it is empty, it lay within an escaped quote, "".
     parts = f"\n{match[0]}".split('"')
     parts[::2] = [part.replace(delimiter, "\0").replace("\n", "\0") or '"' for part in parts[::2]]
     cells = "".join(parts)[1:-1].split("\0")

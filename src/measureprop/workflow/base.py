@@ -119,14 +119,14 @@ class Workflow(ABC, Generic[Output]):
         return task, y
 
     def needs_method(self, task: Task) -> bool:
-        """Return False if the added labels answer for the data, so the method needs no fit."""
+        """Return False if `add_labels` has labelled all the data, so the method needs no fit."""
         return True
 
     def score_without_method(self, task: Task, y: np.ndarray) -> None:
-        """Score the added labels on the test rows."""
+        """Score the labels from `add_labels` on the test rows."""
 
     def predict_without_method(self, task: Task, y: np.ndarray) -> Predictions | None:
-        """Return the predictions for the training data, if the added labels answer for it."""
+        """Return predictions for the training data if `add_labels` has covered it, or None."""
         return None
 
     def _calibrates(self, dataset: Dataset) -> bool:

@@ -36,7 +36,7 @@ MAX_CORRECTION = 0.5  # This bounds the change of log q, as the linearisation fa
 # diagonal term is therefore scaled down by this factor.
 LABEL_WEIGHT = 0.7
 # Where nu / mu is at least this share of the mean degree, the prior damps the smooth errors of the
-# average node. A hierarchy then speeds up only the worst nodes, for which `mean_tol` doesn't wait.
+# average node. A hierarchy would speed up only the slowest nodes, so `mean_tol` goes without one.
 MIN_PRIOR_TO_DEGREE = 0.1
 
 

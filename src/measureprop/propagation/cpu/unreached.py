@@ -14,7 +14,7 @@ NONZERO_MARGIN = 10
 
 
 def find_zero_rows(tiles: np.ndarray, layout: Layout) -> np.ndarray:
-    """Mark the stored rows that count as zero. One number of a row rules out most of them."""
+    """Mark the stored rows that count as zero. A cheap lower bound rules out most rows first."""
     bound = ZERO_MARGIN * layout.tiny
     is_zero = np.zeros(len(tiles), bool)
     for block in row_blocks(len(tiles), BLOCK_ROWS):

@@ -144,7 +144,8 @@ def fit_boundaries(
 ) -> BoundaryModel:
     """Learn from the recordings' `given` labels, if they have enough boundaries.
 
-    An `earlier` model, fitted on a part of these labels, keeps its detector if that saw enough.
+    `earlier` is a model fitted on a part of these labels. Its detector is reused if it was trained
+    on at least MIN_EXAMPLES_TO_KEEP boundaries.
     """
     detector = earlier.detector if earlier else None
     if detector is None or detector.n_boundaries < MIN_EXAMPLES_TO_KEEP:

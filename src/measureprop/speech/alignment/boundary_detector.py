@@ -38,8 +38,8 @@ N_ENCODER_AXES, SLOPE_STEPS = 32, 6
 TRAINING_STEPS = np.r_[-24:-6:3, -6:7, 9:25:3]
 TARGET_STD = 0.005  # in seconds; its training target is a Gaussian around each labelled boundary
 MIN_EXAMPLES, MAX_EXAMPLES = 100, 4000  # the number of labelled boundaries that it is trained on
-# A recording gives only its share of those, so that one long recording can't supply them all. It
-# may always give 200, so that few files have to be read.
+# A recording supplies examples in proportion to its labels, so that the first one that is drawn
+# can't supply them all. Its quota is at least 200, so that few files have to be read.
 MIN_QUOTA = 200
 # A detector that has seen 2,000 boundaries gains too little from more to be trained again.
 MIN_EXAMPLES_TO_KEEP = 2000

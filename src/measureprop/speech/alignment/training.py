@@ -216,9 +216,10 @@ def train_aligner(
 
 
 def shift_intercept(weights: np.ndarray, misfits: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """Adapt the weights to a few phones, of whose frames these `shares` are right.
+    """Fit only the intercept of the confidence weights, on a few held-out phones.
 
-    The shift has a standard normal prior, so that the defaults prevail over a handful of phones.
+    `shares` holds the share of each phone's frames that agree with the labels. The shift of the
+    intercept has a standard normal prior, so that a handful of phones barely changes the defaults.
     """
     log_odds, limit = np.polyval(weights, misfits), len(shares) + 1
     shift = scipy.optimize.brentq(

@@ -137,6 +137,7 @@ class FrameExtractor:
         self._n_held_bytes = 0
 
     def _add_version(self, key: object) -> object:
+        """Add the recipe's `rounding_version` to a cache key, unless it is 0."""
         version = self.recipe.rounding_version
         return [key, version] if version else key
 

@@ -42,7 +42,7 @@ def _to_tier(segments: list[Segment]) -> Segments:
 
 
 def _add_overlaps(spans: Segments, overlaps: Segments) -> Segments:
-    """Extend the spans that a model labels over the overlaps, without a break in or beside one.
+    """Add the overlapping speech to the spans that a model labels, and merge spans that meet there.
 
     Where the user has labelled one speaker, the other still needs phones. A break at one speaker's
     boundary would cut the other's phone in two.
@@ -114,7 +114,7 @@ class LabelledRecording:
 
     def _divide_labels(self) -> dict[str, Segments]:
         """Assign the user's phones to speakers by their tiers' names, or else by the turns."""
-        # A file whose labels all lie in overlap gives none to train on, so it is a template.
+        # A file whose labels all lie in overlapping speech trains nothing, and is the `template`.
         alignment = self.recording.alignment or self.recording.template
         by_tier = {"": self.recording.labelled}
         if alignment and any(alignment.speakers):
@@ -129,7 +129,7 @@ class LabelledRecording:
     def _make_track(
         self, speaker: str, typed: Segments, predicted: Segments, words: Segments
     ) -> Track:
-        """Build a track. If no words were aligned, the user's word tier or phones time them."""
+        """Build a track. Words that weren't aligned take their times from the user's tiers."""
         pieces, given = self._pieces.get(speaker, []), self._convert_to_classes(typed)
         if len(words) or not self.origin.text or self.origin.text.lexicon.is_phonetic:
             are_new = not all(piece.is_exact for piece in pieces)

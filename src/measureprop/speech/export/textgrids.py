@@ -116,7 +116,8 @@ def _make_full_tiers(
         # The words are left out if they only repeat the user's own tier of words.
         has_words = track.has_new_words or not recording.textgrid
         words = axis.place(track.words if has_words else Segments.from_rows([]))
-        if track.has_new_words and recording.gaps and len(track.given):  # They follow the user.
+        # The aligned words must fit the phone boundaries that the user has set.
+        if track.has_new_words and recording.gaps and len(track.given):
             words = _snap_words(words, Segments.join([axis.place(track.given), phones]))
         if len(phones) or len(words):
             model_tiers.add_model_labels(tiers, prefix, target, phones, words)

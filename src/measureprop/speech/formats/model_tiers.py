@@ -168,7 +168,7 @@ def _has_marked_times(tier: Tier) -> bool:
 
 
 def drop_unreached(tier: ArrayTier) -> ArrayTier:
-    """Drop the `UNREACHED` intervals, which is how `remove_model_labels` leaves a model's."""
+    """Drop the intervals that `remove_model_labels` has relabelled as `UNREACHED`."""
     return tier._replace(segments=tier.segments[tier.segments.labels != UNREACHED])
 
 

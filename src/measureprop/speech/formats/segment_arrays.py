@@ -140,7 +140,7 @@ def overlay(below: Segments, above: Segments, spans: Segments) -> Segments:
         return below
     below, owners = below.clip(parts.find_gaps()), spans.locate(parts.midpoints)
     is_untouched = ~np.isin(spans.locate(below.midpoints), owners)
-    # The end of an aligned phone that a person has labelled would otherwise be a second phone.
+    # If a person has labelled most of an aligned phone, its remnant must not become a second phone.
     halves = above.durations[above.locate(parts.midpoints)] / 2
     is_remnant = parts.durations < np.minimum(halves, MAX_REMNANT_SECONDS)
     parts = parts[~(is_remnant & np.isin(owners, owners[~is_remnant]))]
