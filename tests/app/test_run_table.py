@@ -234,3 +234,11 @@ def test_a_single_run_on_other_data_is_left_out_of_a_sweep():
     runs = FakeStore().add().add({"fraction": 0.2})
     runs.add({"dataset.name": "table", "method.name": "auto", "fraction": 1.0}, seeds=[0])
     assert runs.select().x.tolist() == [0.1] * 3 + [0.2] * 3
+
+
+def test_the_trials_of_studies_count_only_if_there_are_no_other_runs():
+    store = FakeStore().add({"labels_per_class": 3}, score=0.5, trial_of="a study")
+    assert store.select().value.tolist() == [0.5] * 3
+    store.add({"labels_per_class": None}, score=0.9)
+    assert store.select().value.tolist() == [0.9] * 3
+    assert store.select(labels_per_class="3").value.tolist() == [0.5] * 3

@@ -88,6 +88,7 @@ def _run_trial(trial: Node, plan: Node, settings: Settings, store: Store) -> Row
 
     options: Node = {"parent": plan["run_id"], "name": trial["name"], "with_pictures": False}
     result = run(settings, path, store, after_fit=after_fit, **options)
+    store.log_values(result["mlflow"]["run_id"], tags={record.TRIAL_TAG: plan["run_id"]})
     data, commits, chosen = result["data"], result["commits"], chosen or result["chosen"]
     return {
         "status": "finished",

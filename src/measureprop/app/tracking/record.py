@@ -28,6 +28,7 @@ if TYPE_CHECKING:
 
 Result = dict[str, Any]
 RESULT_FILE = "result.json"
+TRIAL_TAG = "trial_of"  # This tag of a study's trial holds the id of the study's run.
 RESULT_VERSION = 1  # This is the format of result.json.
 RECORD_VERSION = 1  # This is the format of an MLflow run.
 PACKAGE = Path(__file__).resolve().parents[2]

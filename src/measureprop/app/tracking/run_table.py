@@ -15,7 +15,7 @@ from typing import Any
 import pandas as pd
 
 from measureprop.app.config import WITHOUT_EFFECT_ON_RESULTS
-from measureprop.app.tracking.record import RESULT_FILE
+from measureprop.app.tracking.record import RESULT_FILE, TRIAL_TAG
 from measureprop.app.tracking.store import Store
 from measureprop.utils.checks import InputError
 from measureprop.utils.text import join_names
@@ -235,6 +235,15 @@ def _drop_other_datasets(settings: pd.DataFrame, x: str, series: str) -> pd.Data
     return _keep_runs_with(settings, is_kept, f"dataset={n_values.idxmax()}")
 
 
+def _drop_study_trials(settings: pd.DataFrame, is_trial: pd.Series) -> pd.DataFrame:
+    """Drop the trials of studies, which draw their own figures, unless there is nothing else."""
+    is_trial = is_trial[settings.index]
+    if is_trial.all() or not is_trial.any():
+        return settings
+    logger.info("%d run(s) are left out, as they belong to a study.", is_trial.sum())
+    return settings[~is_trial]
+
+
 def _parse_if_numeric(texts: pd.Series) -> pd.Series:
     numbers = pd.to_numeric(texts, errors="coerce")
     return numbers if numbers.notna().all() else texts
@@ -285,6 +294,8 @@ def select_runs(
     settings = _keep_runs_with(settings, _has_x(settings[x], keep_null=x in wanted), x)
     settings = _keep_runs_with(settings, _setting_applies(settings, series), series)
     settings = _keep_runs_with(settings, metrics[metric].notna(), metric)
+    is_trial = pd.Series([TRIAL_TAG in record["tags"] for record in records])
+    settings = _drop_study_trials(settings, is_trial)
     if "dataset" in settings and "dataset" not in (x, series, *wanted):
         settings = _drop_other_datasets(settings, x, series)
     settings = _keep_latest_and_check(settings, metric, [series, x], wanted)
