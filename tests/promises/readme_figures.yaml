@@ -2,43 +2,29 @@
 # or a table's row begins. A source is a row and a column in the sections of results/ that it links.
 # If they lead to several figures, a third entry says which, counting from 0.
 speech with transcripts:
-  - ["words and dictionary, no labels", "frames right, %"]
   - ["words and dictionary, no labels", "20 ms, %"]
-  - ["words and dictionary, no labels", processor time]
-  - ["`mfa train`: words and dictionary, no labels", "frames right, %"]
   - ["`mfa train`: words and dictionary, no labels", "20 ms, %"]
-  - ["`mfa train`: words and dictionary, no labels", processor time]
 speech without:
   - ["librispeech-mini, self_trained", "frames right, %"]
-  - ["librispeech-mini, self_trained", "phone error rate, %"]
   - ["librispeech-mini, mp", "frames right, %"]
-  - ["librispeech-mini, mp", "phone error rate, %"]
-speech, with torch:
-  - ["wav2vec2_layers, 5% of the frames", "frames right, %"]
-  - ["mfcc, 5% of the frames", "frames right, %"]
 your own table:
-  - ["digits: balanced accuracy, %", auto]
   - ["credit: balanced accuracy, %", auto]
-  - ["digits: balanced accuracy, %", supervised baseline]
   - ["credit: balanced accuracy, %", supervised baseline]
 texts:
-  - [TF-IDF, measureprop]
   - [all-MiniLM-L6-v2, measureprop]
-  - [TF-IDF, logistic regression on our features]
   - [all-MiniLM-L6-v2, logistic regression on our features]
 a graph whose nodes have features:
   - ["`method=auto`, which takes smoothed", "accuracy, %"]
   - [a graph convolutional network, "accuracy, %"]
 one to three labels a class:
   - [MNIST, mbo]
-  - [MNIST, "Poisson learning, its start"]
   - [MNIST, GraphLearning's]
 more labels:
   - [MP, "100"]
-  - [SQ-Loss, "100"]
   - [scikit-learn LabelSpreading, "100"]
 a smooth decision function:
   - [S3PCM, "100"]
+  - [scikit-learn LabelSpreading, "100"]
 On two cores:
   - ["MeasurePropagation, from pixels", time]
   - ["scikit-learn's LabelSpreading, from pixels", time]

@@ -107,6 +107,7 @@ def user_folder(tmp_path):
     labels = np.array(["a", "b", ""])[y]
     table = pd.DataFrame(X, columns=["u", "v"]).assign(kind=labels, species=labels)
     table.to_csv(tmp_path / "rows.csv", index=False)
+    table.rename(columns={"kind": "target"}).iloc[:, :3].to_csv(tmp_path / "wines.csv", index=False)
     (tmp_path / "lab" / "method").mkdir(parents=True)
     forest = next(text for _, text in MANUALS["today"]["docs/extending.md"] if "forest" in text)
     (tmp_path / "lab" / "method" / "forest.yaml").write_text(forest)

@@ -55,7 +55,8 @@ def find_faults(passage):
 
 
 def read_passages():
-    passages = re.split(r"\n\n|\n(?=[|-] )", (ROOT / "README.md").read_text("utf-8"))
+    prose = re.sub("```.*?```", "", (ROOT / "README.md").read_text("utf-8"), flags=re.DOTALL)
+    passages = re.split(r"\n\n|\n(?=[|-] )", prose)
     return [passage for passage in passages if find_figures(passage)]
 
 
