@@ -63,6 +63,13 @@ class SpeakerAdaptation:
         variances = (probabilities[rows].T @ frames**2 + 1) / counts - means**2
         return cls(scaler.mean_, scaler.scale_, means, 1 / (variances + VARIANCE_FLOOR))
 
+    def select_classes(self, indices: np.ndarray) -> Self:
+        """Return these classes' Gaussians. The index -1 gives a standard one, for a new class."""
+        width = len(self.centre)
+        means = np.vstack([self.means, np.zeros(width)])
+        precisions = np.vstack([self.precisions, np.ones(width)])
+        return replace(self, means=means[indices], precisions=precisions[indices])
+
     def _fit_speaker(self, frames: np.ndarray, probabilities: np.ndarray) -> np.ndarray:
         """Fit the transform, whose last column is a shift, one row at a time."""
         n_frames, width = frames.shape

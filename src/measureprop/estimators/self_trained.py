@@ -320,7 +320,8 @@ class SelfTrained(GraphClassifier):
         is_known = (start.codes >= 0) & (start.codes == outputs[codes])
         if is_known[codes >= 0].mean() < MIN_KNOWN_SHARE:
             return None
-        return replace(start, network=start.network.select_outputs(outputs))
+        adaptation = start.adaptation and start.adaptation.select_classes(outputs)
+        return replace(start, network=start.network.select_outputs(outputs), adaptation=adaptation)
 
     def _self_train(
         self, X: Rows, teacher: Teacher, propagation: MeasurePropagation
