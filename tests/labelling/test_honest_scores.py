@@ -20,6 +20,7 @@ from measureprop.core.posterior import TablePosterior
 from measureprop.datasets import Dataset
 from measureprop.metrics.intervals import Ratio
 from measureprop.model_selection import Blend, LabelledKFold, out_of_fold
+from measureprop.model_selection.task import Task
 from measureprop.speech import read_corpus
 from measureprop.speech.phone_scores import score_phones
 from measureprop.tables import read_table
@@ -186,6 +187,29 @@ def test_a_second_copy_of_a_recording_is_neither_scored_nor_learnt_before_scorin
     labeller = Labeller().fit(read_corpus(tmp_path))
     assert len(set(labeller.dataset_.groups[labeller.dataset_.split == SPARE])) == 8
     assert labeller.score()["decoded_accuracy"] == pytest.approx(once, abs=0.1)
+
+
+def test_without_a_score_copies_cost_no_further_fit_and_stay_out_of_the_folds(
+    tmp_path, monkeypatch
+):
+    skipped = shutil.ignore_patterns("*.txt")
+    shutil.copytree(ROOT / "data/timit-sample/dr3-falk0", tmp_path / "a", ignore=skipped)
+    original = min((tmp_path / "a").glob("*.flac"))
+    samples, rate = soundfile.read(original)
+    soundfile.write(tmp_path / "a" / "copy.wav", 2 * samples, rate)
+    shutil.copy(original.with_suffix(".phn"), tmp_path / "a" / "copy.phn")
+    given, fit = [], Task.fit
+
+    def record(self, estimator, y, **options):
+        given.append(y >= 0)
+        return fit(self, estimator, y, **options)
+
+    monkeypatch.setattr(Task, "fit", record)
+    dataset = Labeller().fit(read_corpus(tmp_path, holdout=0)).dataset_
+    on_fold, final = given
+    is_copy = dataset.split == SPARE
+    assert is_copy.any() and not on_fold[is_copy].any()
+    assert np.array_equal(final, dataset.labels >= 0)
 
 
 def test_a_small_corpus_is_scored_on_all_of_its_labelled_recordings():

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from measureprop.core.dataset import POOL, TEST, Dataset, given_labels, without_labels
+from measureprop.core.dataset import DEV, POOL, SPARE, TEST, Dataset, given_labels, without_labels
 from measureprop.core.posterior import Posterior
 from measureprop.core.rows import ContextRows
 from measureprop.core.sequences import find_runs_overlapping
@@ -59,8 +59,14 @@ def _fit_decoder_on_rows(
         return decoder.replace_statistics(_estimate_decoder(dataset, y, posterior))
 
 
+def _without_copies(dataset: Dataset, y: np.ndarray) -> np.ndarray:
+    """Remove the labels of repeated recordings, which would give away those of a held-out fold."""
+    return without_labels(y, np.flatnonzero(dataset.split == SPARE))
+
+
 def _fit_decoder_out_of_fold(task: Task, estimator: Estimator, y: np.ndarray) -> Decoder | None:
     """Fit the decoder on one held-out fold. Returns None if no label can be held out."""
+    y = _without_copies(task.dataset, y)
     folds = make_folds(task.dataset, y, task.seed, DECODER_FOLDS)
 
     def fit_on_fold(fitted: Estimator, fold: np.ndarray) -> Decoder | None:
@@ -104,6 +110,11 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
     def draw_labels(self, task: Task) -> np.ndarray:
         dataset = task.dataset
         if speech_origin(dataset).text is None:
+            is_final = self.options.labels_the_rest(dataset) and self.options.gives_all_labels
+            if is_final and not np.isin(dataset.split, (DEV, TEST)).any():
+                # Nothing is scored, so one fit with the repeated recordings' labels is enough.
+                split = np.where(dataset.split == SPARE, np.int8(POOL), dataset.split)
+                task = replace(task, dataset=replace(dataset, split=split))
             return super().draw_labels(task)
         if self.options.label_noise:  # The aligner learns from the segments in the label files.
             without = setting("dataset.transcripts", "none")
@@ -173,6 +184,9 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
             tested = find_runs_overlapping(dataset.follows, labels >= 0)
             decoded = speech_origin(dataset).decode(posterior, output.decoder, tested)
             score_aligned(self.report, decoded, dataset, labels, aligned)
+
+    def choose(self, task: Task, y: np.ndarray) -> None:
+        super().choose(task, _without_copies(task.dataset, y))
 
     def fit(self, task: Task, y: np.ndarray) -> tuple[Estimator, SpeechOutput]:
         dataset, dev = task.dataset, find_dev_rows(task.dataset, y)
