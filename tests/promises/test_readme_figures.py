@@ -41,7 +41,7 @@ def look_up_figure(sections, row, column, which=0):
 
 def find_faults(passage):
     sections = "\n\n".join(read_section(*link) for link in LINK.findall(passage))
-    opening = next((key for key in SOURCES if passage.lstrip("| ").startswith(key)), None)
+    opening = next((key for key in SOURCES if passage.lstrip("| [").startswith(key)), None)
     written, sources = find_figures(passage), SOURCES.get(opening, [])
     if len(written) != len(sources):
         return [f"readme_figures.yaml has {len(sources)} sources for {written}"]
