@@ -127,6 +127,16 @@ def test_features_of_ones_own_are_named_again_on_loading(tmp_path):
     assert loaded.predict(new).to_frame().equals(labeller.predict(new).to_frame())
 
 
+def test_two_feature_functions_never_share_cached_frames(tmp_path):
+    def prepare(function):
+        labeller = Labeller(features=function, runtime=Runtime(cache_dir=tmp_path))
+        return labeller.prepare(read_corpus(TONES, holdout=0))
+
+    narrow = prepare(lambda samples: mfcc(samples, 16000)[:, :2])
+    wide = prepare(lambda samples: mfcc(samples, 16000))
+    assert (narrow.rows.shape[1], wide.rows.shape[1]) == (2, 13)
+
+
 def test_the_runtime_is_honoured(tmp_path):
     labeller = Labeller("mp", runtime=Runtime(cache_dir=tmp_path, threads=1))
     clone(labeller).fit(X, Y)

@@ -73,5 +73,6 @@ class Features:
 
     def cache_key(self) -> str | None:
         """Return a key for a user's code. Without a hash it is random, so nothing is reused."""
-        is_ours = self.recipe is None or type(self.recipe).__module__.startswith("measureprop.")
+        is_our_class = self.recipe is None or self.recipe.__module__.startswith("measureprop.")
+        is_ours = is_our_class and not isinstance(self.recipe, FunctionFeatures)
         return self.code or (None if is_ours else uuid.uuid4().hex)
