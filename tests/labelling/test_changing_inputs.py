@@ -1,5 +1,7 @@
 """Arrays that change, columns in another order and ambiguous labels never give a wrong answer."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import scipy.sparse as sp
@@ -31,6 +33,15 @@ def test_a_data_set_whose_array_was_corrected_gets_a_new_graph():
     labeller = Labeller("mp").fit(data)
     rows[:] = X
     assert np.mean(labeller.fit(data).predict().labels == TRUTH) > 0.9
+
+
+def test_corrected_rows_outside_the_graph_get_a_new_baseline():
+    labeller, whole = Labeller("logistic"), Dataset.from_arrays(X, TRUTH)
+    scores = []
+    for rows in (X[::-1], X):
+        data = replace(whole, outside=replace(whole, rows=rows))
+        scores.append(labeller.fit(data).score()["supervised_accuracy"])
+    assert scores[0] < 0.5 < scores[1]
 
 
 def test_named_columns_may_come_in_any_order():

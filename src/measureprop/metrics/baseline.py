@@ -8,9 +8,10 @@ import scipy.sparse as sp
 import sklearn
 from sklearn.exceptions import ConvergenceWarning
 
+from measureprop.core import feature_kinds
 from measureprop.core.dataset import Dataset, without_labels
 from measureprop.core.feature_kinds import hide_text_from, make_linear_scaler
-from measureprop.core.rows import Matrix, Subset, iter_blocks, values_per_row
+from measureprop.core.rows import Matrix, Subset, hash_rows, iter_blocks, values_per_row
 from measureprop.estimators.third_party import allowing_many_classes
 from measureprop.metrics.confusion import Confusion, confusion, find_test_rows
 from measureprop.runtime.cache import Cache
@@ -103,8 +104,11 @@ def score_supervised_baseline(
 
     scored = [rows for _, rows in splits]
     texts = dataset.text_features, dataset.is_mainly_text
-    data = dataset.fingerprint, tested.fingerprint, len(dataset.classes), texts
-    code = file_digest(Path(__file__)), sklearn.__version__
+    # Rows outside the graph are hashed here, as nothing renews the fingerprint that a user gave.
+    outside = None if tested is dataset else hash_rows(Subset(tested.rows, scored[0]))
+    data = dataset.fingerprint, outside, len(dataset.classes), texts
+    files = __file__, feature_kinds.__file__
+    code = [file_digest(Path(name)) for name in files], sklearn.__version__
     key = digest(data, code, seed, folds is None, np.flatnonzero(y >= 0), y[y >= 0], *scored)
     entry = (cache if dataset.fingerprint else Cache(None)).get("baseline", key, predict)
     if "name" not in entry.info:
