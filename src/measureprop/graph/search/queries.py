@@ -1,5 +1,8 @@
 """Finding the nearest nodes of new rows: exactly, or through the index of the graph's search."""
 
+from functools import cache as memoise
+from functools import partial
+
 import numpy as np
 
 from measureprop.core.rows import (
@@ -44,7 +47,8 @@ class NodeFinder:
 
     def __init__(self, geometry: Geometry, recall: float) -> None:
         self.geometry = geometry
-        self.is_approximate = geometry.outline is not None or recall < 1
+        has_own_index = geometry.outline is not None and "is_added" not in geometry.outline.info
+        self.is_approximate = has_own_index or recall < 1
         self.searched = geometry.rows
         if geometry.searched is not None:
             self.searched = select_rows(geometry.rows, geometry.searched)
@@ -70,7 +74,9 @@ class NodeFinder:
         )
         uncached = Runtime(scratch_dir=runtime.scratch_path)
         with Cache.open(uncached, on_disk=plan.shard_rows is not None) as cache:
-            return extract_outline(cache.get("index", None, search.prepare))
+            outline = extract_outline(cache.get("index", None, search.prepare))
+        outline.info["is_added"] = True  # Once it is saved, an exact graph must still look exact.
+        return outline
 
     def _rebuild_index(self, runtime: Runtime, team: Team) -> SearchIndex:
         """Rebuild the nodes' index from its outline, which is computed first if there is none."""
@@ -90,46 +96,56 @@ class NodeFinder:
             )
         return found
 
-    def _search_index(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        with limit_threads(1), Team(runtime.n_threads) as team:
-            self.index = index = self.index or self._rebuild_index(runtime, team)
-            assert self.geometry.outline is not None
-            info, dtype = self.geometry.outline.info, index.points.frames.dtype
-            n_probes = max(UNTUNED_FACTOR * info["n_probes"], MIN_UNTUNED_PROBES)
-            found, blocks = Neighbors.empty(X.shape[0], k), row_blocks(X.shape[0], QUERY_BLOCK)
-            for block in track_progress(blocks, "neighbours of new rows", len(blocks)):
-                rows = np.arange(block.stop - block.start)
-                own, space = Subset(X, block.start + rows), self.geometry.space
-                queries = Coordinates.write(
-                    own, space, info["unit"], dtype, allocate_in_memory, team
-                )
-                if block.start == 0 and len(rows) >= MIN_TUNED_ROWS:
-                    n_probes = _tune_probes(index, queries, k, team)
-                indices, distances = index.search(queries, rows, k, n_probes, team)
-                found.indices[block] = indices
-                found.distances[block] = distances * np.float64(info["unit"])
-        return found
+    def _embed_queries(self, X: Rows, block: slice, team: Team) -> Coordinates:
+        assert self.geometry.outline is not None and self.index is not None
+        unit, dtype = self.geometry.outline.info["unit"], self.index.points.frames.dtype
+        rows = Subset(X, np.arange(block.start, block.stop))
+        return Coordinates.write(rows, self.geometry.space, unit, dtype, allocate_in_memory, team)
 
-    def _search(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
-        """Search exactly if that is cheap, and otherwise through the index."""
+    def _choose_probes(self, X: Rows, k: int, runtime: Runtime) -> int | None:
+        """Return the number of cells that each row probes, or None if an exact search is cheap."""
         cost = (X.shape[0] + READING_QUERIES, self.searched, self.geometry.space.sparse)
         budget = EXACT_QUERY_BUDGET * (APPROXIMATE_BUDGET_SHARE if self.is_approximate else 1)
         if is_exact_search_cheap(*cost, budget):
-            found = self._search_exactly(X, k, runtime)
-        else:
-            found = self._search_index(X, k, runtime)
-        searched = self.geometry.searched
-        return found if searched is None else found._replace(indices=searched[found.indices])
+            return None
+        with limit_threads(1), Team(runtime.n_threads) as team:
+            self.index = self.index or self._rebuild_index(runtime, team)
+            if X.shape[0] >= MIN_TUNED_ROWS:
+                first = self._embed_queries(X, slice(0, min(X.shape[0], QUERY_BLOCK)), team)
+                return _tune_probes(self.index, first, k, team)
+        assert self.geometry.outline is not None
+        return max(UNTUNED_FACTOR * self.geometry.outline.info["n_probes"], MIN_UNTUNED_PROBES)
+
+    def _search_index(self, X: Rows, k: int, n_probes: int, runtime: Runtime) -> Neighbors:
+        assert self.geometry.outline is not None and self.index is not None
+        found, blocks = Neighbors.empty(X.shape[0], k), row_blocks(X.shape[0], QUERY_BLOCK)
+        with limit_threads(1), Team(runtime.n_threads) as team:
+            for block in track_progress(blocks, "neighbours of new rows", len(blocks)):
+                queries = self._embed_queries(X, block, team)
+                rows = np.arange(queries.shape[0])
+                indices, distances = self.index.search(queries, rows, k, n_probes, team)
+                found.indices[block] = indices
+                found.distances[block] = distances * np.float64(self.geometry.outline.info["unit"])
+        return found
 
     def nearest(self, X: Rows, k: int, runtime: Runtime) -> Neighbors:
         """Find the nearest nodes. If the graph is cached, so are they, and ranks share the work."""
-        k = min(k, self.searched.shape[0])
-        if self.geometry.cache_key is None or runtime.cache_dir is None:
-            return self._search(X, k, runtime)
+        k, searched = min(k, self.searched.shape[0]), self.geometry.searched
+        # One choice holds for all blocks, so that the neighbours are the same without a cache.
+        choose_probes = memoise(partial(self._choose_probes, X, k, runtime))
+
+        def search(rows: Rows) -> Neighbors:
+            if (n_probes := choose_probes()) is None:
+                found = self._search_exactly(rows, k, runtime)
+            else:
+                found = self._search_index(rows, k, n_probes, runtime)
+            return found if searched is None else found._replace(indices=searched[found.indices])
 
         def search_block(block: slice) -> dict[str, np.ndarray]:
-            return self._search(Subset(X, np.arange(block.start, block.stop)), k, runtime)._asdict()
+            return search(Subset(X, np.arange(block.start, block.stop)))._asdict()
 
+        if self.geometry.cache_key is None or runtime.cache_dir is None:
+            return search(X)
         with stage("neighbors"):
             key = [self.geometry.cache_key, k, hash_rows(X)]
             cache = Cache.from_runtime(runtime)
