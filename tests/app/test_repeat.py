@@ -75,6 +75,19 @@ def test_a_run_of_the_first_release_can_be_repeated(tmp_path):
     assert f"such as {sweep / '0'}" in command(f"repeat={sweep}").stderr
 
 
+def test_a_repeat_of_an_older_run_of_a_model_reports_only_true_changes(tmp_path):
+    shutil.copy(V1 / "inputs/train.csv", tmp_path)
+    assert command(*TABLE, "method=mp", "save_model=model", cwd=tmp_path).returncode == 0
+    options = ["load_model=model", "track=true", "hydra.run.dir=results/first"]
+    assert command(*TABLE, *options, cwd=tmp_path).returncode == 0
+    # Earlier releases hashed the unused method, and the first had its versions only in MLflow.
+    result = read_result(tmp_path / "results/first") | {"user_code": {"method": "a hash"}}
+    del result["versions"], result["config"]["track"]
+    (tmp_path / "results/first/result.json").write_text(json.dumps(result))
+    outcome = command("repeat=results/first", cwd=tmp_path)
+    assert "the same data, code and versions" in outcome.stdout, outcome
+
+
 @pytest.mark.parametrize(
     "content", [None, "{", "[]", '{"format_version": 1}', '{"format_version": 99}']
 )

@@ -80,6 +80,8 @@ class PastRun:
             "save_model": None,  # Saving would replace the first run's model.
             "out": None,
         }
+        if "versions" not in self.result:  # They are read from MLflow, so its store must be open.
+            settings["track"] = True
         if (cache_dir := settings.get("cache_dir")) and not Path(cache_dir).is_dir():
             settings["cache_dir"] = None
         config |= _escape_interpolations(settings)
@@ -114,8 +116,10 @@ class PastRun:
         if any(before.get(key) != data.get(key) for key in ("fingerprint", "text_fingerprint")):
             sizes = [f"{d['title']}, {d['graph_rows']:,} x {d['columns']}" for d in (before, data)]
             differences.append(f"the data has changed (then {sizes[0]}; now {sizes[1]})")
+        # A saved model doesn't use the method, but earlier releases recorded its hash even so.
+        unused = "method" if self.result["config"].get("load_model") else None
         for group, key in self.result.get("user_code", {}).items():
-            if user_code.get(group) != key:
+            if group != unused and user_code.get(group) != key:
                 differences.append(f"the code of the {group} has changed")
         differences += self._describe_version_changes(store)
         for difference in differences:
