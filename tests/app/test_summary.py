@@ -6,6 +6,8 @@ import subprocess
 import sys
 
 from measureprop.app.report.summary import print_summary
+from measureprop.speech.aligning import train_and_align
+from measureprop.speech.alignment.doubts import Baseline, Verdict
 from tests.helpers import DATA
 from tests.voice import Voice
 
@@ -50,6 +52,35 @@ def test_a_run_that_only_aligns_says_nothing_of_the_method(run, capsys, tmp_path
     lines = capture_summary(run, capsys, "dataset=speech", *files)
     assert re.match(rf"test aligned {SCORE}", lines[1])
     assert not [line for line in lines if line.startswith(("solver", "graph", "baselines"))]
+
+
+def write_transcribed_corpus(folder):
+    voice = Voice(folder)
+    for number in range(6):
+        text = voice.syllables(4)
+        voice.say(str(number), text, text, is_labelled=number < 5)
+    return ["dataset=speech", f"dataset.root={folder}", "dataset.holdout=0.2"]
+
+
+def test_a_text_that_only_the_final_aligner_rejects_is_decoded(run, capsys, monkeypatch, tmp_path):
+    def reject_in_final_alignment(*arguments, is_final):
+        if is_final:
+            monkeypatch.setattr(Baseline, "judge", lambda *_: Verdict.REJECTED)
+            monkeypatch.setattr("measureprop.speech.alignment.aligner.FAILING_RATIO", -1)
+        return train_and_align(*arguments, is_final=is_final)
+
+    monkeypatch.setattr("measureprop.speech.workflow.train_and_align", reject_in_final_alignment)
+    lines = capture_summary(run, capsys, *write_transcribed_corpus(tmp_path))
+    assert lines[1].startswith("test accuracy not measured") and "export=false" in lines[1]
+
+
+def test_only_a_fit_keeps_doubted_texts_out_of_training(run, capsys, monkeypatch, tmp_path):
+    monkeypatch.setattr(Baseline, "judge", lambda *_: Verdict.DOUBTED)
+    speech = write_transcribed_corpus(tmp_path / "corpus")
+    for key, n_mentions in (("save_model", 2), ("load_model", 0)):
+        summary = " ".join(capture_summary(run, capsys, *speech, f"{key}={tmp_path / 'model'}"))
+        assert "doubted" in summary and "match their recording poorly" in summary
+        assert summary.count("kept out of training") == n_mentions
 
 
 def test_a_model_on_unlabelled_recordings_lists_its_own_classes(run, capsys, caplog, tmp_path):

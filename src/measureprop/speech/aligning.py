@@ -168,12 +168,13 @@ def align_new_recordings(
     if not lexicon.is_phonetic:
         text = text.retokenise(lexicon.vocabulary)
     with stage("align"):
-        return text.align(
+        aligned = text.align(
             replace(aligner, lexicon=lexicon),
             range(len(text.recordings)),
             min_duration=origin.min_duration,
             n_threads=runtime.n_threads,
         )
+    return replace(aligned, is_training=False)
 
 
 class AlignedPosterior(PosteriorView):

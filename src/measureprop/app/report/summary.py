@@ -81,6 +81,8 @@ def _format_exported_speech_scores(result: dict[str, Any]) -> dict[str, str]:
         decoded["test segments"] = _format_scores(
             result, "phone_error_rate", "boundary_f1", "calibration_error"
         )
+    elif exported["decoded"]:  # A text was rejected only after the scores had been measured.
+        decoded["test accuracy"] = "not measured without a transcript; export=false measures it"
     if "aligned_accuracy" in metrics and (exported["aligned"] or not exported["decoded"]):
         line = _format_frame_accuracy(result, "aligned_accuracy", result["aligned_test_groups"])
         aligned["test aligned"] = f"{line}, aligned to a transcript"
@@ -174,12 +176,13 @@ def _describe_table(data: dict[str, Any]) -> dict[str, str]:
     return lines
 
 
-def _describe_transcripts(counts: dict[str, int]) -> str:
+def _describe_transcripts(counts: dict[str, int], *, is_fitted: bool) -> str:
     line = f"{counts['aligned']:,} aligned"
     if counts["unchecked"]:
         line += ", but the texts don't seem to fit the recordings (see below)"
     elif counts["doubted"]:
-        line += f" ({counts['doubted']:,} doubted, and kept out of training)"
+        consequence = ", and kept out of training" if is_fitted else ""
+        line += f" ({counts['doubted']:,} doubted{consequence})"
     return (
         f"{line}, {counts['not_used']:,} not used, {counts['doubtful_places']:,} doubtful place(s)"
     )
@@ -274,7 +277,8 @@ def print_summary(result: dict[str, Any], folder: Path) -> None:
     if (names := result.get("model_classes")) and "label_agreement" not in result["metrics"]:
         lines["classes"] = f"{len(names):,} in the model: {join_names(names)}"
     if counts := result.get("transcripts"):
-        lines["transcripts"] = _describe_transcripts(counts)
+        is_fitted = not result["config"].get("load_model")
+        lines["transcripts"] = _describe_transcripts(counts, is_fitted=is_fitted)
     if uses_method:
         lines |= _describe_fit(result)
     if "repeats" in result:

@@ -183,10 +183,11 @@ class AlignedCorpus:
     recordings: dict[int, AlignedSpeech]
     doubts: list[Doubt]
     notes: list[str] = field(default_factory=list)  # from `Aligner.explain_phones`
+    is_training: bool = True  # False for new recordings, which a fitted model has aligned
 
     def summarise(self) -> list[str]:
         """Return the notes for the summary."""
-        return self.notes + doubts.summarise_doubts(self.doubts)
+        return self.notes + doubts.summarise_doubts(self.doubts, is_training=self.is_training)
 
     def counts(self) -> dict[str, int]:
         """Count the transcripts by outcome, and the doubtful places within them.

@@ -266,7 +266,7 @@ def flag_pronunciations(
     return found
 
 
-def summarise_doubts(doubts: list[Doubt]) -> list[str]:
+def summarise_doubts(doubts: list[Doubt], *, is_training: bool) -> list[str]:
     """Return a sentence for the summary about each kind of problem that affects the output."""
     recordings, words = defaultdict(list), defaultdict(list)
     symbols: dict[str, list[str]] = defaultdict(list)
@@ -284,9 +284,10 @@ def summarise_doubts(doubts: list[Doubt]) -> list[str]:
     if recordings[ALL_TEXTS_POOR]:
         lines.insert(0, UNCHECKED_ADVICE)
     if names := recordings[MAYBE_WRONG_TEXT]:
+        outcome = "aligned, but kept out of training" if is_training else "aligned even so"
         lines.append(
-            f"{len(names):,} transcript(s) match their recording poorly. They are aligned, but "
-            f"kept out of training: {join_names(names)}."
+            f"{len(names):,} transcript(s) match their recording poorly. They are {outcome}: "
+            f"{join_names(names)}."
         )
     for problem in (UNSEEN_LETTERS, UNSEEN_PHONES):
         if named_symbols := sorted(set(symbols[problem])):
