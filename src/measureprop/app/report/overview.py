@@ -6,6 +6,7 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from measureprop.app.report.embedding import embed_by_tsne
 from measureprop.app.report.markup import escape_math
 from measureprop.core.rows import to_dense
 from measureprop.estimators.smoothed import smooth_over_graph
@@ -48,13 +49,7 @@ def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
             dataset.rows[rows], "euclidean", "diagonal", task.compute_column_scales(labeller.y_)
         )
         points = space.embed(dataset.rows[rows])
-    from sklearn.manifold import TSNE  # It is slow to import.
-
-    points = points / (np.abs(points).max() or 1)
-    start = "pca" if np.ptp(points, axis=0).any() else "random"
-    perplexity = min(30, (len(rows) - 1) / 3)
-    layout = TSNE(perplexity=perplexity, max_iter=400, angle=0.8, init=start, random_state=0)
-    return layout.fit_transform(points)
+    return embed_by_tsne(points)
 
 
 def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
