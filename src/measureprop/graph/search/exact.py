@@ -111,6 +111,30 @@ def _update_lists(
 
 
 @compiled
+def _update_lists_by_column(
+    products: np.ndarray, half_norms: np.ndarray, first: int, best: Neighbors
+) -> None:
+    """Do what `_update_lists` does on the transposed products, without transposing them."""
+    worst = best.distances[:, -1].copy()
+    for row in range(len(products)):
+        norm = half_norms[row]
+        for start in range(0, len(worst), SCAN_WIDTH):
+            chunk = products[row, start : start + SCAN_WIDTH]
+            bounds = worst[start : start + SCAN_WIDTH]
+            hits = 0
+            for column in range(len(chunk)):
+                hits += norm - chunk[column] < bounds[column]
+            if not hits:
+                continue
+            for column in range(len(chunk)):
+                key = norm - chunk[column]
+                if key < bounds[column]:
+                    keys = best.distances[start + column]
+                    insert_sorted(best.indices[start + column], keys, first + row, key)
+                    bounds[column] = keys[-1]
+
+
+@compiled
 def _compute_squared_distances(
     queries: np.ndarray, points: np.ndarray, candidates: np.ndarray, squares: np.ndarray
 ) -> None:
@@ -143,6 +167,26 @@ def _find_shortlist(
         more = Neighbors((columns.start + kept).astype(np.int32), np.take_along_axis(keys, kept, 1))
         found = found.merge(more)
     return found
+
+
+def _find_own_shortlists(
+    points: np.ndarray, half_norms: np.ndarray, size: int, team: Team
+) -> Neighbors:
+    """Find the candidates of the points themselves. Each product serves both of its points."""
+    found, blocks = Neighbors.empty(len(points), size, points.dtype), row_blocks(len(points), 512)
+
+    def compare(pair: tuple[int, int]) -> None:
+        rows, columns = (blocks[number] for number in pair)
+        products = points[rows] @ points[columns].T
+        _update_lists(products, half_norms[columns], columns.start, found.rows(rows))
+        if rows != columns:
+            _update_lists_by_column(products, half_norms[rows], rows.start, found.rows(columns))
+
+    for turn in range(len(blocks)):  # The pairs of a turn share no block, so threads need no lock.
+        pairs = [(number, (turn - number) % len(blocks)) for number in range(len(blocks))]
+        team.map(compare, [pair for pair in pairs if pair[0] <= pair[1]])
+    order = np.lexsort(found, axis=1)  # Ties go to the lower index, as in `_find_shortlist`.
+    return Neighbors(*(np.take_along_axis(array, order, 1) for array in found))
 
 
 def _search_by_differences(
@@ -193,6 +237,8 @@ def _search_by_products(
 
         all_queries = narrow_queries(slice(None))
         shortlists = find_shortlists(device, all_queries, scaled, half_norms, n_candidates)
+    elif queries is points and len(points) > MANY_QUERIES and n_candidates <= MAX_INSERTION_SIZE:
+        shortlists = _find_own_shortlists(scaled, half_norms, n_candidates, team)
 
     def search(rows: slice) -> None:
         block = narrow_queries(rows)
