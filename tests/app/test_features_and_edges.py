@@ -1,5 +1,7 @@
 """Graphs whose nodes have features, and fixed splits, on Cora."""
 
+from unittest.mock import Mock
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -121,3 +123,18 @@ def test_an_invalid_split_column_raises_a_specific_error(papers, word, message):
     frame = papers[:200].replace({"part": {"train": word}})
     with pytest.raises(InputError, match=message):
         Labeller().fit(read_table(frame, label_column="topic", split_column="part"))
+
+
+def test_smoothed_features_are_reused_only_for_the_same_rows_and_settings(monkeypatch):
+    X, y = np.random.default_rng(0).normal(size=(60, 4)), np.tile([0, 1, -1], 20)
+    fits = [(X, y, 10), (X, y[::-1], 10), (X, y, 2), (X**2, y, 2)]
+
+    def fit(graph, rows, labels, n_steps):
+        model = SmoothedFeatures(n_steps=n_steps).fit(rows, labels, graph=graph)
+        return model.posterior_.probabilities()
+
+    expected = [fit(Graph.build(X), *arguments) for arguments in fits]
+    graph, counted = Graph.build(X), Mock(wraps=smooth_over_graph)
+    monkeypatch.setattr("measureprop.estimators.smoothed.smooth_over_graph", counted)
+    assert_allclose([fit(graph, *arguments) for arguments in fits], expected, rtol=0)
+    assert counted.call_count == 3

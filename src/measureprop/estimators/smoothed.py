@@ -3,6 +3,7 @@
 from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.sparse as sp
@@ -18,6 +19,7 @@ from measureprop.estimators.third_party import ThirdPartyClassifier, allowing_ma
 from measureprop.graph.graph import Graph
 from measureprop.runtime.plan import Footprint, Sizes
 from measureprop.runtime.settings import Runtime, resolve_runtime
+from measureprop.runtime.storage import digest
 from measureprop.runtime.threads import limit_threads, row_blocks
 from measureprop.utils.checks import InputError, check_flag, check_number
 
@@ -26,6 +28,10 @@ MAX_VALUES = 1 << 25  # With more rows x columns, the columns are reduced to `N_
 N_COMPONENTS = 256
 MAX_ITERATIONS = 1000  # of the logistic regression
 MAX_BLOCK_VALUES = 1 << 17  # the rows x classes whose probabilities are computed at once
+# Smoothing needs no labels, so a graph's last smoothed features are kept for the next fold, under
+# a digest of their inputs. They are freed with the graph, and have at most MAX_KEPT_VALUES values.
+MAX_KEPT_VALUES = 1 << 23
+_last_smoothed: WeakKeyDictionary[Graph, tuple[str, np.ndarray]] = WeakKeyDictionary()
 
 
 def smooth_over_graph(
@@ -155,6 +161,16 @@ class SmoothedFeatures(GraphClassifier):
             *steps, sklearn.preprocessing.Normalizer().fit(sample)
         )
 
+    def _smooth(self, distinct: Graph, features: np.ndarray) -> np.ndarray:
+        """Smooth over the graph of the distinct rows, or reuse the result of an earlier fit."""
+        if features.size > MAX_KEPT_VALUES:
+            return smooth_over_graph(distinct.weights, features, self.n_steps, self.restart)
+        key, last = digest(features, self.n_steps, self.restart), _last_smoothed.get(self.graph_)
+        if last is None or last[0] != key:
+            smoothed = smooth_over_graph(distinct.weights, features, self.n_steps, self.restart)
+            last = _last_smoothed[self.graph_] = key, smoothed
+        return last[1]
+
     def fit(
         self,
         X: MatrixLike,
@@ -177,7 +193,7 @@ class SmoothedFeatures(GraphClassifier):
             if self.concatenate:
                 features = np.hstack([features, average_neighbors(distinct.weights, features)])
             else:
-                features = smooth_over_graph(distinct.weights, features, self.n_steps, self.restart)
+                features = self._smooth(distinct, features)
 
             given = np.flatnonzero(self.labelled_)
             shares = np.ones(len(given)) if weights is None else weights[given]
