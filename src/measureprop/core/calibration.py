@@ -14,6 +14,9 @@ CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before the logarithm.
 RIDGE = 2.0  # The L2 penalty keeps the weights finite if all held-out rows are classified right.
 MAX_NEWTON_STEPS = 30
+# A calibration starts from probabilities in proportion to the votes. From uniform ones, Newton's
+# steps would overshoot by far if there are many classes.
+START_WEIGHTS = (0.0, 0.0, 1.0, 0.0)
 MIN_LOG_PROBABILITY = -30.0
 MAX_FITTED_VALUES = 1 << 20  # the maximum rows x classes of the sample that a calibration uses
 CACHED_VALUES = 1 << 15  # The features of this many rows x classes stay in the CPU cache.
@@ -55,8 +58,10 @@ def combine_features(features: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return log_softmax(np.tensordot(weights, features, 1), axis=1)
 
 
-def fit_weights(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
-    """Maximise the penalised likelihood of the true classes, by Newton's method."""
+def fit_weights(
+    features: np.ndarray, truth: np.ndarray, start: tuple[float, ...] | None = None
+) -> np.ndarray:
+    """Maximise the penalised likelihood of the true classes, by Newton's method from `start`."""
     rows = np.arange(len(truth))
     observed = features[:, rows, truth].sum(axis=1)
     flat = features.reshape(len(features), -1)
@@ -65,7 +70,7 @@ def fit_weights(features: np.ndarray, truth: np.ndarray) -> np.ndarray:
         logs = combine_features(features, weights)
         return RIDGE * (weights @ weights) / 2 - logs[rows, truth].sum(), logs
 
-    weights = np.zeros(len(features))
+    weights = np.zeros(len(features)) if start is None else np.array(start)
     loss, logs = evaluate(weights)
     for _ in range(MAX_NEWTON_STEPS):
         weighted = features * np.exp(logs)
@@ -118,7 +123,7 @@ class Calibration:
         log_prior = estimate_log_prior(truth, log_odds.shape[1])
         stride = log_odds.size // MAX_FITTED_VALUES + 1
         features = stack_features(log_odds[::stride], log_prior)
-        weights = fit_weights(features, truth[::stride])
+        weights = fit_weights(features, truth[::stride], START_WEIGHTS)
         if reverses_ranking(features, weights):
             weights = np.array([0.0, 0, 0, 1])  # Only the prior is then used.
         return cls(weights, log_prior)
