@@ -183,6 +183,14 @@ def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_pa
     assert score_exports(corpus[16:], folder / "predictions")[0] > 80
 
 
+def test_a_job_of_a_sweep_scores_its_method_although_texts_cover_all(corpus, run, tmp_path):
+    root = write_tree(tmp_path, as_phones(corpus[:12]), corpus[:10])
+    speech = "dataset=speech", f"dataset.root={root}", "dataset.transcripts=phones"
+    single, _ = run(*speech, "dataset.holdout=0.2")
+    swept, _ = run(*speech, "dataset.holdout=0.2", parent=single["mlflow"]["run_id"])
+    assert "test_accuracy" not in single["metrics"] and swept["metrics"]["test_accuracy"] > 0.2
+
+
 def test_the_method_is_fitted_only_for_speech_that_no_text_covers(corpus, tmp_path, monkeypatch):
     fits, fit_task = [], Task.fit
     monkeypatch.setattr(Task, "fit", lambda *a, **k: fits.append(1) or fit_task(*a, **k))

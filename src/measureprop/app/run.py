@@ -169,6 +169,7 @@ def run(
 
             if model is None:
                 changes = {"cross_validate": needs_objective, "one_test_set": bool(after_fit)}
+                changes["score_method"] = parent is not None  # A sweep's table needs its accuracy.
                 report = _fit_and_write(labeller, settings, folder, **changes)
                 if after_fit:
                     after_fit(labeller)

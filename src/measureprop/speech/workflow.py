@@ -155,6 +155,8 @@ class SpeechWorkflow(Workflow[SpeechOutput]):
         An experiment always needs the method, to score it. So does a run on several MPI ranks,
         because they can't fit it together after `fit` has returned.
         """
+        if self.options.score_method:
+            return True
         only_labels = self.options.labels_the_rest(task.dataset) and self._may_test_on_all_labels
         return not (only_labels and task.runtime.n_ranks == 1 and self._is_covered(task.dataset))
 

@@ -33,6 +33,8 @@ class FitOptions:
         Whether to report `cv_accuracy` for data that has no dev rows.
     one_test_set : bool
         Whether to score on one held-out set, even where few labels would be cross-validated.
+    score_method : bool
+        Whether to fit and score the method even if transcripts cover all that is to be labelled.
     refit : bool
         Whether to fit again on all labels after scoring, if the data has rows to label.
     for_new_rows : bool
@@ -49,6 +51,7 @@ class FitOptions:
     supervised_baseline: bool = True
     cross_validate: bool = False
     one_test_set: bool = False
+    score_method: bool = False
     refit: bool = True
     for_new_rows: bool = True
     output_dir: Path | None = None
