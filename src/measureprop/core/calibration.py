@@ -14,9 +14,10 @@ CONFIDENCE_BINS = 10
 VOTE_FLOOR = 0.3  # This share of a row's mean vote is added to each vote before the logarithm.
 RIDGE = 2.0  # The L2 penalty keeps the weights finite if all held-out rows are classified right.
 MAX_NEWTON_STEPS = 30
-# A calibration starts from probabilities in proportion to the votes. From uniform ones, Newton's
-# steps would overshoot by far if there are many classes.
-START_WEIGHTS = (0.0, 0.0, 1.0, 0.0)
+# With more classes than this, Newton's steps from uniform probabilities overshoot by far. The fit
+# then starts from VOTE_WEIGHTS, which make the probabilities proportional to the votes.
+MANY_CLASSES = 100
+VOTE_WEIGHTS = (0.0, 0.0, 1.0, 0.0)
 MIN_LOG_PROBABILITY = -30.0
 MAX_FITTED_VALUES = 1 << 20  # the maximum rows x classes of the sample that a calibration uses
 CACHED_VALUES = 1 << 15  # The features of this many rows x classes stay in the CPU cache.
@@ -123,7 +124,8 @@ class Calibration:
         log_prior = estimate_log_prior(truth, log_odds.shape[1])
         stride = log_odds.size // MAX_FITTED_VALUES + 1
         features = stack_features(log_odds[::stride], log_prior)
-        weights = fit_weights(features, truth[::stride], START_WEIGHTS)
+        start = VOTE_WEIGHTS if len(log_prior) > MANY_CLASSES else None
+        weights = fit_weights(features, truth[::stride], start)
         if reverses_ranking(features, weights):
             weights = np.array([0.0, 0, 0, 1])  # Only the prior is then used.
         return cls(weights, log_prior)
