@@ -105,20 +105,23 @@ class _EdgeList:
 
 
 def _symmetrise_piece(
-    neighbors: Neighbors, similarity: Similarity, rows: slice, n_points: int, one_sided: float
+    indices: np.ndarray,
+    weights: np.ndarray,
+    is_local: bool,
+    rows: slice,
+    n_points: int,
+    one_sided: float,
 ) -> sp.csr_array:
     """Build some rows of the symmetrised graph, in one pass over all the lists."""
     outgoing = _EdgeList(rows, n_points)
     incoming = _EdgeList(rows, n_points)
-    for block in row_blocks(len(neighbors.indices), BLOCK_ROWS):
-        targets = neighbors.indices[block]
+    for block in row_blocks(len(indices), BLOCK_ROWS):
+        targets = indices[block]
         sources = np.arange(block.start, block.stop, dtype=np.int32)[:, None]
         sources = np.broadcast_to(sources, targets.shape)
-        weights = similarity.weights(neighbors.distances[block])
-        outgoing.add(sources, targets, weights)
-        incoming.add(targets, sources, weights)
+        outgoing.add(sources, targets, weights[block])
+        incoming.add(targets, sources, weights[block])
     forward, backward = outgoing.pop_matrix(), incoming.pop_matrix()
-    is_local = similarity.bandwidth is None
     joined = (forward + backward) * np.float32(0.5) if is_local else forward.maximum(backward)
     if one_sided == 1:
         return joined
@@ -146,8 +149,12 @@ def symmetrise(
     indptr = allocate("indptr", (n + 1,), np.int64)
     indices = allocate("indices", (capacity,), np.int32)
     data = allocate("data", (capacity,), np.float64 if similarity.given else np.float32)
+    weights = allocate("weights", neighbors.indices.shape, data.dtype)
+    for block in row_blocks(len(weights), BLOCK_ROWS):
+        weights[block] = similarity.weights(neighbors.distances[block])
+    is_local = similarity.bandwidth is None
     for rows in row_blocks(n, piece_rows or n):
-        piece = _symmetrise_piece(neighbors, similarity, rows, n, one_sided)
+        piece = _symmetrise_piece(neighbors.indices, weights, is_local, rows, n, one_sided)
         if temporal is not None:
             piece = piece + temporal.build_piece(rows, copies)
         piece.eliminate_zeros()

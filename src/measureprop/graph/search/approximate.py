@@ -36,7 +36,7 @@ PAIR_EVERY = 11  # Every 11th sampled row is compared with the next row, to dete
 # PCA must preserve this share of the squared distance to a neighbour. A time series needs a smaller
 # share, because `rerank` recovers missed neighbours from the lists of adjacent rows.
 EXPLAINED_SHARE = 0.9
-EXPLAINED_SHARE_IN_TIME = 0.77
+EXPLAINED_SHARE_IN_TIME = 0.85
 # All rows together probe at least this many cells. That is quick, and helps a small input's recall.
 MIN_TOTAL_PROBES = 1 << 17
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on

@@ -15,7 +15,7 @@ from measureprop.graph.csr import Allocate
 from measureprop.graph.search.coordinates import Coordinates
 from measureprop.graph.search.exact import Neighbors, compute_recall
 from measureprop.graph.search.ivf import BLOCK_ROWS, IvfIndex, assign_cells, pack_panels
-from measureprop.graph.search.packed import make_lists, unpack
+from measureprop.graph.search.packed import EMPTY, make_lists, unpack
 from measureprop.graph.search.rerank import rerank
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team, row_blocks
@@ -23,20 +23,26 @@ from measureprop.runtime.threads import Team, row_blocks
 POINTS_PER_CELL = 192  # the mean size of an IVF cell
 # The number of probes is tuned for this recall on a sample. The sampling error is about 0.01, so
 # the recall on all rows is then above 0.9.
-TARGET_RECALL = 0.93
+TARGET_RECALL = 0.92
 PROBE_COUNTS = [3 * 2**step for step in range(8)]  # Tuning tries these, and interpolates.
 MIN_GAIN = 0.15  # Tuning has stalled if doubling the probes finds under 15% of missed neighbours.
 # For re-ranking, a query gets k + max(EXTRA_CANDIDATES, k / 2) + min(n_probes, 2k) candidates.
 EXTRA_CANDIDATES = 8
+# The indexed rows of a time series also get candidates from adjacent rows, so for them the last
+# term grows by one for only every 4 probes.
+PROBES_PER_CANDIDATE_IN_TIME = 4
 # In a time series, each row keeps this many neighbours beyond k during the search, because their
 # successors are often among the next row's k nearest.
-EXTRA_LIST_LENGTH = 5
+EXTRA_LIST_LENGTH = 13
+EXTRA_EXPANDED = 5  # The rows next to a row's best k + 5 neighbours are tried too.
 # In a time series, only every second row queries the IVF index. If that would need more than this
-# many probes, every row queries it instead, with half as many probes.
+# many probes, every row queries it instead, with a third as many, which gives a similar recall.
 MAX_STRIDED_PROBES = 48
 SAMPLE_CONTEXT = 5  # In time order, a sampled row is searched with this many rows on each side.
 RERANK_BLOCK_ROWS = 512  # The points that these rows read stay in the CPU cache for both passes.
-MAX_BLOCK_CANDIDATES = 1 << 20  # bounds one thread's memory when k is large
+MAX_BLOCK_CANDIDATES = 1 << 19  # bounds one thread's memory
+# Larger blocks of queries read each cell less often, so blocks grow once there are this many.
+MIN_LARGE_BLOCKS = 12
 # An outline leaves out these arrays. Saved models store the others, so their names are fixed.
 NOT_IN_OUTLINE = ("frames", "starts", "scales", "starts0", "members0", "values0", "sample", "truth")
 
@@ -84,9 +90,11 @@ class SearchIndex:
     def _find_candidates(
         self, queries: Coordinates, rows: np.ndarray, k: int, n_probes: int, team: Team
     ) -> np.ndarray:
-        width = k + max(EXTRA_CANDIDATES, k // 2) + min(n_probes, 2 * k)
+        step = PROBES_PER_CANDIDATE_IN_TIME if self.is_time_series and queries is self.points else 1
+        width = k + max(EXTRA_CANDIDATES, k // 2) + min(n_probes // step, 2 * k)
         n_probes += 8 * k // POINTS_PER_CELL  # A large k spans many cells.
-        blocks = row_blocks(len(rows), min(BLOCK_ROWS, MAX_BLOCK_CANDIDATES // width))
+        block_rows = max(BLOCK_ROWS, -(-len(rows) // MIN_LARGE_BLOCKS))
+        blocks = row_blocks(len(rows), min(block_rows, MAX_BLOCK_CANDIDATES // width))
         if queries is self.points:
             cells = self.ivf.cells[rows]
         else:
@@ -116,19 +124,22 @@ class SearchIndex:
         if self.is_time_series and queries is self.points and n_probes <= MAX_STRIDED_PROBES:
             uses_index[1:] = (rows[1:] % 2 == 0) | (np.diff(rows) > 1)
         elif self.is_time_series:
-            n_probes = -(-n_probes // 2)
+            n_probes = -(-n_probes // (3 if queries is self.points else 2))
         candidates = self._find_candidates(queries, rows[uses_index], k, n_probes, team)
         candidates_of = np.where(uses_index, np.cumsum(uses_index) - 1, -1)
-        lists = make_lists(len(rows), k + EXTRA_LIST_LENGTH * self.is_time_series)
-        n_expanded = k * self.is_time_series
+        lists = np.full((len(rows), k), EMPTY)
+        n_expanded = (k + EXTRA_EXPANDED) * self.is_time_series
 
         def rerank_block(window: slice, block: slice) -> None:
             proposals = candidates, candidates_of[block]
-            rerank(self.points, window, queries, rows[block], proposals, n_expanded, lists[block])
+            longer = make_lists(len(rows[block]), k + EXTRA_LIST_LENGTH * self.is_time_series)
+            longer[:, :k] = lists[block]
+            rerank(self.points, window, queries, rows[block], proposals, n_expanded, longer)
+            lists[block] = longer[:, :k]
 
         for window in row_blocks(self.points.shape[0], self.window):
             team.map(partial(rerank_block, window), row_blocks(len(rows), RERANK_BLOCK_ROWS))
-        found = unpack(lists[:, :k])
+        found = unpack(lists)
         if len(short := np.flatnonzero(found.indices[:, -1] < 0)):  # too few candidates
             exact = self.points.search_exactly(queries[rows[short]], k, team)
             found.indices[short], found.distances[short] = exact
