@@ -30,7 +30,6 @@ from measureprop.app.config.out import prepare_out_folder
 from measureprop.app.config.user_code import list_user_folders
 from measureprop.app.report import console
 from measureprop.app.startup import (
-    GENEROUS_MALLOC_OPTIONS,
     defer_imports,
     open_no_store,
     pause_gc,
@@ -119,8 +118,6 @@ def _run_once(config: DictConfig, launch: HydraConf) -> None:
             from measureprop.app.run import run, run_other_rank
         with pause_gc():
             settings = read_settings(config)
-        if settings.options.memory_limit is None and cluster.size == 1:
-            reuse_freed_memory(GENEROUS_MALLOC_OPTIONS)
         if cluster.rank:
             run_other_rank(settings, cluster)
             cluster.wait_for_all()

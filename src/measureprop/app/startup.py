@@ -32,15 +32,12 @@ GC_THRESHOLD = 20_000
 # These are glibc's M_TRIM_THRESHOLD, M_TOP_PAD and M_MMAP_THRESHOLD for `mallopt`, in bytes. The
 # heap keeps up to 128 MB of freed memory, grows by 16 MB at a time, and serves blocks under 32 MB.
 MALLOC_OPTIONS = {-1: 128 << 20, -2: 16 << 20, -3: 32 << 20}
-# A single run without a `memory_limit` also reuses blocks of up to 256 MB, such as the solvers'
-# arrays. That can raise its peak memory by a tenth. A glibc that refuses the size keeps 32 MB.
-GENEROUS_MALLOC_OPTIONS = {-1: 512 << 20, -3: 256 << 20}
 
 
-def reuse_freed_memory(options: dict[int, int] = MALLOC_OPTIONS) -> None:
+def reuse_freed_memory() -> None:
     """Let glibc keep freed arrays for the next ones, so the kernel need not map and zero them."""
     if sys.platform == "linux" and (mallopt := getattr(ctypes.CDLL(None), "mallopt", None)):
-        for option, value in options.items():
+        for option, value in MALLOC_OPTIONS.items():
             mallopt(option, value)
 
 

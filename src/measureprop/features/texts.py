@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 import scipy.sparse as sp
 import sklearn
-from scipy.linalg import eigh, lu
+from sklearn.utils.extmath import randomized_svd
 
 from measureprop.features.loading import Context
 from measureprop.features.pretrained import explain_load_errors, resolve_revision
@@ -21,8 +21,6 @@ from measureprop.runtime.threads import row_blocks
 from measureprop.utils.checks import import_extra
 
 N_COMPONENTS = 256
-# The randomised SVD iterates N_POWER_STEPS times on N_SPARE_AXES more axes than it returns.
-N_POWER_STEPS, N_SPARE_AXES = 3, 10
 MAX_TERMS = 30_000
 SAMPLE_CHARACTERS = 2_000_000  # the size of the sample that the vocabulary and SVD are fitted on
 MIN_SAMPLE_TEXTS = 3000  # The sample has at least this many texts, however long they are.
@@ -71,19 +69,6 @@ def _apply_weights(counts: sp.csr_array, weights: np.ndarray) -> sp.csr_array:
     return sklearn.preprocessing.normalize(counts)
 
 
-def _find_principal_axes(matrix: sp.csr_array, n_axes: int) -> np.ndarray:
-    """Return the leading right singular vectors as columns, by a randomised SVD.
-
-    It is faster than scikit-learn's, which also computes the left vectors.
-    """
-    shape = matrix.shape[0], min(n_axes + N_SPARE_AXES, matrix.shape[1])
-    basis = matrix.T @ np.random.RandomState(0).normal(size=shape).astype(np.float32)
-    for _ in range(N_POWER_STEPS):  # The LU decomposition keeps the axes independent.
-        basis = lu(matrix.T @ (matrix @ basis), permute_l=True, check_finite=False)[0]
-    image, basis = (matrix @ basis).astype(float), basis.astype(float)
-    return basis @ eigh(image.T @ image, basis.T @ basis)[1][:, ::-1][:, :n_axes]
-
-
 @dataclass(frozen=True)
 class Tfidf:
     """Latent semantic analysis: the truncated SVD of TF-IDF over words and character n-grams."""
@@ -104,8 +89,8 @@ class Tfidf:
         weights = (1 + np.log((1 + counts.shape[0]) / (1 + n_texts[kept]))).astype(np.float32)
         weights[[term.startswith(WORD_MARK) for term in terms[kept]]] *= WORD_WEIGHT
         tfidf = _apply_weights(counts[:, kept], weights)
-        axes = _find_principal_axes(tfidf, min(N_COMPONENTS, *tfidf.shape))
-        return cls(terms[kept].tolist(), weights, np.ascontiguousarray(axes, np.float16))
+        axes = randomized_svd(tfidf, min(N_COMPONENTS, *tfidf.shape), n_iter=3, random_state=0)[2]
+        return cls(terms[kept].tolist(), weights, np.ascontiguousarray(axes.T, np.float16))
 
     def encode(self, texts: np.ndarray) -> np.ndarray:
         """Return rows of unit length, or of zeros for a text without any known term."""

@@ -6,7 +6,6 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from measureprop.app.report.embedding import embed_by_tsne
 from measureprop.app.report.markup import escape_math
 from measureprop.core.rows import to_dense
 from measureprop.estimators.smoothed import smooth_over_graph
@@ -16,7 +15,7 @@ from measureprop.metrics.confusion import predicted_codes
 from measureprop.model_selection.suspects import rank_suspects
 from measureprop.utils.text import escape_name
 
-MAX_ROWS = 1200  # This bounds the time that t-SNE takes.
+MAX_ROWS = 800  # This bounds the time that t-SNE takes.
 MAX_LABELS = 250  # The sample has more labelled rows only if the unlabelled ones run out.
 MAX_SUSPECTS = 30  # At most this many labels are circled as suspect.
 # Without a list of suspects, a label is circled if another class is ten times as likely.
@@ -49,7 +48,13 @@ def _embed_in_plane(labeller: Labeller, rows: np.ndarray) -> np.ndarray:
             dataset.rows[rows], "euclidean", "diagonal", task.compute_column_scales(labeller.y_)
         )
         points = space.embed(dataset.rows[rows])
-    return embed_by_tsne(points)
+    from sklearn.manifold import TSNE  # It is slow to import.
+
+    points = points / (np.abs(points).max() or 1)
+    start = "pca" if np.ptp(points, axis=0).any() else "random"
+    perplexity = min(30, (len(rows) - 1) / 3)
+    layout = TSNE(perplexity=perplexity, max_iter=300, angle=0.8, init=start, random_state=0)
+    return layout.fit_transform(points)
 
 
 def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
