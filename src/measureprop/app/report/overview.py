@@ -87,7 +87,7 @@ def draw_overview(labeller: Labeller, suspects: pd.DataFrame | None) -> Figure:
         legend_entry(dataset.classes[c], 7, colours[c], "none") for c in by_size[:MAX_NAMED_CLASSES]
     ]
     if len(by_size) > MAX_NAMED_CLASSES:
-        rest = f"and {len(by_size) - MAX_NAMED_CLASSES} smaller, in the same colours"
+        rest = f"and {len(by_size) - MAX_NAMED_CLASSES} more, colours reused"
         entries.append(legend_entry(rest, 7, "none", "none"))
     entries += [
         legend_entry("given label", 7, "white", "black"),
