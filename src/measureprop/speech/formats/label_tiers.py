@@ -50,7 +50,7 @@ def _choose_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tie
     """
 
     def strip_speaker(tier: Tier) -> str:
-        return tier.name.rpartition(" - ")[2].strip().casefold()
+        return tier.name_without_speaker.strip().casefold()
 
     tiers = [tier for tier in tiers if not tier.has_points]
     if wanted:
@@ -72,8 +72,8 @@ def _choose_tiers(tiers: list[Tier], wanted: str | None, path: Path) -> list[Tie
 def _merge_tiers(path: Path, chosen: list[Tier], **fields: Any) -> Alignment:
     """Merge the speakers' label tiers into one alignment, which also gets the given `fields`."""
     segments, names = merge_speakers([t.segments for t in chosen]), [t.name for t in chosen]
-    tier = names[0].rpartition(" - ")[2]
-    speakers = {one.name.rpartition(" - ")[0]: one.segments for one in chosen}
+    tier = chosen[0].name_without_speaker
+    speakers = {one.speaker_in_name: one.segments for one in chosen}
     return Alignment(path, segments, 1, tier=tier, tier_names=names, speakers=speakers, **fields)
 
 

@@ -61,13 +61,9 @@ def _exclude(tiers: list[Tier], unwanted: list[Tier]) -> list[Tier]:
     return [tier for tier in tiers if not any(tier is other for other in unwanted)]
 
 
-def _get_speaker(tier: Tier) -> str:
-    return tier.name.rpartition(" - ")[0]
-
-
 def _keep_last(tiers: list[Tier]) -> list[Tier]:
     """Keep each speaker's last tier."""
-    return list({_get_speaker(tier): tier for tier in tiers}.values())
+    return list({tier.speaker_in_name: tier for tier in tiers}.values())
 
 
 def _holds_marks(tier: Tier) -> bool:
@@ -87,8 +83,8 @@ class Provenance:
         self._sources = self._find(SOURCE_TIER, _holds_marks)
         comparisons = self._find(COMPARISON_TIER, lambda _: bool(self._sources))
         # A speaker's last source tier describes their comparison tier if they have one.
-        compared = set(map(_get_speaker, comparisons))
-        of_comparisons = [t for t in _keep_last(self._sources) if _get_speaker(t) in compared]
+        compared = {tier.speaker_in_name for tier in comparisons}
+        of_comparisons = [t for t in _keep_last(self._sources) if t.speaker_in_name in compared]
         self._label_sources = _exclude(self._sources, of_comparisons)
         self._marks = set().union(*map(_read_marks, self._label_sources))
         word_sources = self._find(WORD_SOURCE_TIER, _holds_marks)
@@ -104,7 +100,7 @@ class Provenance:
 
     def _find(self, name: str, is_exported: Callable[[Tier], bool]) -> list[Tier]:
         """Find the exported tiers of this name, ignoring a speaker prefix and any apostrophes."""
-        named = (t for t in self._tiers if t.name.rpartition(" - ")[2].rstrip("'") == name)
+        named = (t for t in self._tiers if t.name_without_speaker.rstrip("'") == name)
         return [tier for tier in named if not tier.has_points and is_exported(tier)]
 
     def _holds_exported_confidences(self, tier: Tier) -> bool:

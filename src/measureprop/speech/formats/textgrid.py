@@ -65,6 +65,15 @@ class Tier(NamedTuple):
     def labelled(self) -> list[Segment]:
         return [segment for segment in self.segments if segment.label.strip()]
 
+    @property
+    def speaker_in_name(self) -> str:
+        """The "Ann" of the name "Ann - phones", or "" if the name has no such prefix."""
+        return self.name.rpartition(" - ")[0]
+
+    @property
+    def name_without_speaker(self) -> str:
+        return self.name.rpartition(" - ")[2]
+
 
 class TextGrid(NamedTuple):
     """The tiers of a file in their order, with text and times exactly as the file has them."""
