@@ -157,14 +157,10 @@ def main(arguments: list[str] | None = None) -> None:
     bench.jobs, bench.seed = tuple(options.jobs), options.seed
     record = folder / "benchmarks.json"
     commit = short_commit(make_provenance_tags()["mlflow.source.git.commit"])
-    where = {"hardware": describe_hardware(), "commit": commit, "source": hash_source()}
+    where = {"hardware": describe_hardware(), "commit": commit}
+    stamp = {"source": hash_source(), "quick": bench.quick}  # `--missing` skips sections with this.
     for name in options.names or (NAMES if options.missing else DEFAULT_NAMES):
-        earlier = read_sections(record).get(name, {})
-        is_recorded = (earlier.get("source"), earlier.get("quick")) == (
-            where["source"],
-            bench.quick,
-        )
-        if options.missing and is_recorded:
+        if options.missing and stamp.items() <= read_sections(record).get(name, {}).items():
             continue
         try:
             section = (run_studies if name in STUDIES else run_module)(bench, name)
@@ -178,7 +174,7 @@ def main(arguments: list[str] | None = None) -> None:
             about = f"**At reduced sizes (--quick).** {about}"
         with FileLock(folder / "benchmarks.lock"):
             sections = read_sections(record)
-            sections[name] = section | {"about": about, "quick": bench.quick} | where
+            sections[name] = section | {"about": about} | where | stamp
             record.write_text(json.dumps(sections, indent=1) + "\n", "utf-8")
             (folder / "benchmarks.md").write_text(render(sections), "utf-8")
 

@@ -17,10 +17,8 @@ RECORDED = CONFIG_DIR / "study" / "recorded"
 
 def record_study(study_folder: Path, target: Path) -> None:
     """Copy a study's trials and provenance to the folder `target`, without any local path."""
-    trials, about = (
-        files.read_trials(study_folder),
-        files.read_json(study_folder / files.ABOUT_FILE),
-    )
+    trials = files.read_trials(study_folder)
+    about = files.read_json(study_folder / files.ABOUT_FILE)
     name = about["name"]
     if not (trials.status == "finished").all():
         raise InputError(f"{name} is not recorded, because some of its trials did not run here.")
