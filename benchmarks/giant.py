@@ -8,7 +8,7 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from benchmarks.harness import Bench, Row, result_row, run_command, stage_rows, time_row
+from benchmarks.harness import Bench, Row, list_stages, result_row, run_command, time_row
 
 
 def measure(bench: Bench) -> Iterator[Row]:
@@ -26,7 +26,8 @@ def measure(bench: Bench) -> Iterator[Row]:
     ending = "converged" if metrics["converged"] else "not converged"
     yield result_row("iterations", f"{metrics['iterations']}, {ending}")
     yield time_row("one iteration, median", metrics["seconds_per_iteration"])
-    yield from stage_rows(outcome)
+    for stage, seconds in list_stages(outcome).items():
+        yield time_row(stage, seconds)
     yield result_row("accuracy on the unlabelled nodes, %", 100 * metrics["test_accuracy"])
     yield result_row("peak anonymous memory", f"{metrics['peak_anonymous_mb'] / 1000:.1f} GB")
     yield result_row("peak disk", f"{disk / 1e9:.1f} GB")

@@ -7,7 +7,7 @@ import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
@@ -107,6 +107,6 @@ def run_command(results_dir: Path, *overrides: str) -> tuple[dict[str, Any], int
     return json.loads((folder / "result.json").read_text("utf-8")), peak - before
 
 
-def stage_rows(outcome: dict[str, Any]) -> Iterator[Row]:
-    """Yield the stages of a run that took a second or more."""
-    return (time_row(f"stage `{name}`", t) for name, t in outcome["seconds"].items() if t >= 1)
+def list_stages(outcome: dict[str, Any]) -> dict[str, float]:
+    """Return the row title and the seconds of each stage of a run that took a second or more."""
+    return {f"stage `{name}`": t for name, t in outcome["seconds"].items() if t >= 1}

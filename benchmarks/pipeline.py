@@ -1,6 +1,9 @@
 """The ordinary command, from audio to TextGrids, with `memory_limit=8GB`: all of Mini LibriSpeech,
 with the 32 labelled minutes of librispeech-mini, plus unlabelled, perturbed copies of it (speed and
-noise) up to 20 million frames. Copies are not new speech, so this shows cost and not accuracy."""
+noise) up to 20 million frames. Copies are not new speech, so this shows cost and not accuracy.
+**The last column is a projection, not a measurement:** it scales each time by the number of frames,
+up to the paper's job. It is a lower bound for these cores, as a larger job needs more probes and
+iterations, and more memory to keep the same share of its files in the system's page cache."""
 
 import shutil
 import tempfile
@@ -11,7 +14,8 @@ import numpy as np
 import soundfile
 from scipy.signal import resample_poly
 
-from benchmarks.harness import Bench, Row, result_row, run_command, stage_rows, time_row
+from benchmarks.harness import Bench, Row, format_duration, list_stages, result_row, run_command
+from benchmarks.projection import N_FRAMES
 from experiments.timing import timed
 from measureprop.speech.corpus.files import find_audio, list_files
 from measureprop.speech.formats.audio import read_audio, read_duration
@@ -52,9 +56,12 @@ def measure(bench: Bench) -> Iterator[Row]:
             "dataset.holdout=0",
             "dataset.posteriors=none",
         )
-    yield result_row(f"frames, from {originals.name}", f"{outcome['data']['graph_rows']:,}")
-    yield time_row("the whole command", whole)
-    yield from stage_rows(outcome)
+    n_frames = outcome["data"]["graph_rows"]
+    for what, seconds in {"the whole command": whole, **list_stages(outcome)}.items():
+        hours = seconds * N_FRAMES / n_frames / 3600
+        projected = {f"projected to {N_FRAMES:,} frames": f"{hours:.2f} h"}
+        yield Row(what, {"measured": format_duration(seconds)} | projected)
+    yield result_row(f"frames, from {originals.name}", f"{n_frames:,}")
     yield result_row("passes of the final fit", f"{outcome['metrics']['iterations']:.0f}")
     yield result_row("neighbour recall", outcome["graph"]["recall"], 3)
     yield result_row("peak disk", f"{disk / 1e9:.1f} GB")

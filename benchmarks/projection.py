@@ -1,7 +1,7 @@
 """**A projection, not a measurement:** the command's own estimate for the full Switchboard job,
 120 million frames of 273 numbers with 10 neighbours and 53 classes, at the default
 `memory_limit`. Memory is for each machine; disk is shared, and includes checkpoints and the
-frames."""
+frames. [`pipeline`](#pipeline) projects the time."""
 
 from collections.abc import Iterator
 from dataclasses import replace

@@ -6,10 +6,12 @@ description: |
   times after seeing test scores. Only MP gets restarts at other values of mu, so any bias is unlikely to favour
   SQ-Loss.
 
-  Two curves are untuned, and have our own speech defaults: MFCCs normalised by speaker, on a cosine
-  graph with local bandwidths. One is MP, which shows what those alone are worth, and the other is
-  self-training. Their settings were chosen on other splits of Mini LibriSpeech and of the TIMIT
-  sample, without regard to these test speakers.
+  Three curves are untuned. Two have our own speech defaults: MFCCs normalised by speaker, on a cosine
+  graph with local bandwidths. One of them is MP, which shows what those alone are worth, and the other is
+  self-training. The third is `features=whisper` with its default method, a linear classifier combined with
+  the graph. Whisper was pretrained on 680,000 hours of transcribed speech, which may include these recordings,
+  so that curve uses far more than the given labels. All three had their settings chosen on other splits of
+  Mini LibriSpeech and of the TIMIT sample, without regard to these test speakers.
 
   The published curves are on TIMIT, from Subramanya and Bilmes (JMLR, 2011), Figure 8.
 datasets:
@@ -23,6 +25,7 @@ methods:
     ~tuned features.normalize=none graph.metric=euclidean graph.bandwidth=rms
   MP, our speech defaults: method=mp
   Self-trained: method=self_trained
+  Whisper: features=whisper
 seeds: 3
 tune_once: true
 reference: MP

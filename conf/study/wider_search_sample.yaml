@@ -5,3 +5,4 @@ datasets:
   TIMIT sample: dataset=timit dataset.sample_only=true fraction=0.005,0.05
 methods:
   Self-trained: null
+  Whisper: null
