@@ -1,11 +1,16 @@
 """Run studies of conf/study/ as they are, and store their trials in conf/study/recorded/.
 
-Trials that `python -m experiments` has already run into the same results folder are reused."""
+Trials that `python -m experiments` has already run into the same results folder are reused.
+That experiment's files in results/trials/ then name the recording, in place of their copy of it."""
 
 import argparse
+import json
 from pathlib import Path
 
+import pandas as pd
+
 from experiments.studies import LOCAL_COLUMNS
+from experiments.trials import write_rows, write_trials
 from measureprop import InputError
 from measureprop.app.config import CONFIG_DIR
 from measureprop.app.report import console
@@ -13,6 +18,7 @@ from measureprop.app.study import folder as files
 from measureprop.app.study.command import run_study
 
 RECORDED = CONFIG_DIR / "study" / "recorded"
+TRIAL_KEY = ["dataset", "method", "seed", "data", "test_accuracy"]
 
 
 def record_study(study_folder: Path, target: Path) -> None:
@@ -23,15 +29,32 @@ def record_study(study_folder: Path, target: Path) -> None:
     if not (trials.status == "finished").all():
         raise InputError(f"{name} is not recorded, because some of its trials did not run here.")
     trials = trials.drop(columns=LOCAL_COLUMNS, errors="ignore").dropna(axis=1, how="all")
-    trials.assign(status="recorded").to_csv(
-        target / f"{name}.csv", index=False, float_format="%.10g", lineterminator="\n"
-    )
+    write_rows(target / f"{name}.csv", trials.assign(status="recorded"))
     provenance = {
         "command": f"python -m experiments.record {name}",
         "commit": about["commits"]["measureprop"],
         **{key: about[key] for key in ("hardware", "versions", "notes")},
     }
     files.write_json(target / f"{name}.json", provenance)
+
+
+def link_recording(recording: Path, results_dir: Path) -> None:
+    """If an experiment's files hold all trials of a recording, replace those rows by its name."""
+    recorded = pd.MultiIndex.from_frame(pd.read_csv(recording)[TRIAL_KEY])
+    for path in results_dir.glob("trials/*.json"):
+        try:
+            rows = pd.read_csv(table := path.with_suffix(".csv"))
+        except (FileNotFoundError, pd.errors.EmptyDataError):  # It has no rows of its own.
+            continue
+        keys = pd.MultiIndex.from_frame(rows.reindex(columns=TRIAL_KEY))
+        if not recorded.isin(keys).all():
+            continue
+        about = json.loads(path.read_text("utf-8"))
+        about.setdefault("recorded", []).append(recording.stem)
+        rest = rows[~keys.isin(recorded)].dropna(axis=1, how="all")
+        write_trials(results_dir, path.stem, about | {"rows": rest})
+        if rest.empty:
+            table.unlink()
 
 
 def main() -> None:
@@ -41,6 +64,7 @@ def main() -> None:
     options = parser.parse_args()
     for name in options.names:
         record_study(run_study([f"study={name}", f"results_dir={options.results_dir}"]), RECORDED)
+        link_recording(RECORDED / f"{name}.csv", options.results_dir)
 
 
 if __name__ == "__main__":

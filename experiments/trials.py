@@ -19,13 +19,15 @@ from measureprop.app.study.folder import read_json
 TRIALS_VERSION = 2
 
 
+def write_rows(path: Path, rows: pd.DataFrame) -> None:
+    rows.to_csv(path, index=False, float_format="%.10g", lineterminator="\n")
+
+
 def write_trials(folder: Path, name: str, record: dict[str, Any]) -> None:
     """Write both files from `record`, which is the table.json of the experiment's MLflow run."""
     (folder / "trials").mkdir(exist_ok=True)
     about = {key: value for key, value in record.items() if key != "rows"}
-    pd.DataFrame(record["rows"]).to_csv(
-        folder / "trials" / f"{name}.csv", index=False, float_format="%.10g", lineterminator="\n"
-    )
+    write_rows(folder / "trials" / f"{name}.csv", pd.DataFrame(record["rows"]))
     (folder / "trials" / f"{name}.json").write_text(json.dumps(about, indent=1) + "\n", "utf-8")
 
 

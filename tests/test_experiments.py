@@ -17,7 +17,7 @@ from experiments.__main__ import main as experiments
 from experiments.benchmark_sets import draw_splits
 from experiments.catalogue import EXPERIMENTS
 from experiments.findings import Verdict, judge_paired_difference
-from experiments.record import record_study
+from experiments.record import link_recording, record_study
 from experiments.settings import compose_settings, load_dataset
 from experiments.studies import read_builtin
 from experiments.trials import read_trials, write_trials
@@ -249,6 +249,20 @@ def test_a_recording_stands_in_for_the_trials_of_its_study(tmp_path):
     assert reused.test_accuracy[:2].tolist() == pytest.approx(ran.test_accuracy.tolist())
     with pytest.raises(InputError, match="did not run here"):
         record_study(second, tmp_path / "recorded")
+
+
+def test_a_recording_replaces_only_a_whole_copy_of_its_trials(tmp_path):
+    recording = CONFIG_DIR / "study/recorded/table_4.csv"
+    rows, other = pd.read_csv(recording).to_dict("records"), {"method": "peer", "skew": 1.5}
+    experiments = {"whole": rows, "more": [*rows, other], "part": rows[1:], "skipped": []}
+    for name, own in experiments.items():
+        write_trials(tmp_path, name, {"format_version": 2, "rows": own})
+    for _ in range(2):
+        link_recording(recording, tmp_path)
+    assert {path.stem for path in tmp_path.glob("trials/*.csv")} == {"more", "part", "skipped"}
+    assert pd.read_csv(tmp_path / "trials/more.csv").to_dict("records") == [other]
+    for name, own in experiments.items():
+        assert len(read_trials(tmp_path, name)[1]) == len(own)
 
 
 def test_a_path_in_the_report_stays_text():
