@@ -2,7 +2,8 @@ title: Accuracy against the labelled fraction, on the paper's grid (2009, Figure
 description: |
   The paper's protocol: MFCCs without speaker normalisation, a Euclidean 10-NN graph of the aligned
   frames of the training and dev speakers, labelled frames drawn at random, and test speakers labelled
-  by their 50 nearest nodes. Columns are standardised, with one bandwidth from the data.
+  by their 50 nearest nodes. Columns are standardised, with one bandwidth from the data, and the neighbour
+  search is the default, approximate one.
 
   At each fraction, mu and nu are chosen on the dev speakers of the first draw. Of the 20 points
   of the paper's grid we try the eight whose nu / mu is between 0.01 and 10. With the others, labels
