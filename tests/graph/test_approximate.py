@@ -26,6 +26,7 @@ def small_cells(monkeypatch):
     """Shrink the IVF cells, so that a few thousand rows need three levels and probe few cells."""
     monkeypatch.setattr(approximate, "POINTS_PER_CELL", 12)
     monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES", 0)
+    monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES_IN_TIME", 0)
     monkeypatch.setattr(ivf, "CENTRES_PER_CELL", 10)
     monkeypatch.setattr(ivf, "MAX_FLAT_CENTRES", 20)
 

@@ -46,6 +46,7 @@ def test_the_neighbours_within_far_groups_are_found(kind):
 def test_the_reported_recall_is_true_when_the_search_misses_neighbours(monkeypatch):
     monkeypatch.setattr(index, "PROBE_COUNTS", [1])
     monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES", 0)
+    monkeypatch.setattr(approximate, "MIN_TOTAL_PROBES_IN_TIME", 0)
     X = far_groups("two halves")
     recall = recall_within(X, nearest_neighbors(X, search="approximate")[0])
     assert recall < 0.9

@@ -30,7 +30,7 @@ from measureprop.runtime.storage import Entry, Writer, digest
 from measureprop.runtime.threads import limit_threads
 from measureprop.utils.checks import Seed, UnreachedWarning, warn
 
-SEARCH_VERSION = 7  # Part of a cache key. Raise it when a change gives other neighbours.
+SEARCH_VERSION = 8  # Part of a cache key. Raise it when a change gives other neighbours.
 POINTS_VERSION = 3  # Part of a cache key. Raise it when a change gives other distinct points.
 MIN_RECALL = 0.7  # A lower recall causes a warning.
 SHARDS_PER_PIECE = 4  # The edges of this many shards are symmetrised and ordered at once.

@@ -38,7 +38,9 @@ PAIR_EVERY = 11  # Every 11th sampled row is compared with the next row, to dete
 EXPLAINED_SHARE = 0.9
 EXPLAINED_SHARE_IN_TIME = 0.85
 # All rows together probe at least this many cells. That is quick, and helps a small input's recall.
-MIN_TOTAL_PROBES = 1 << 17
+# The accuracy on a time series doesn't gain from a higher recall, so it has a lower minimum.
+MIN_TOTAL_PROBES = 1 << 20
+MIN_TOTAL_PROBES_IN_TIME = 1 << 17
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on
 # An index's outline (see `extract_outline`) is stored in the cache entry of the neighbours, with
 # this prefix on the names of its arrays.
@@ -121,7 +123,8 @@ class ApproximateSearch:
                 arrays = ivf.to_arrays() | ({} if axes is None else {"axes": axes})
                 del arrays["values0"]  # It was written in place.
                 writer.save(**arrays)
-                n_probes = max(n_probes, MIN_TOTAL_PROBES // points.shape[0])
+                min_total = MIN_TOTAL_PROBES_IN_TIME if is_time_series else MIN_TOTAL_PROBES
+                n_probes = max(n_probes, min_total // points.shape[0])
                 writer.info.update({"n_probes": n_probes, "follows_time": is_time_series})
                 return True
 
