@@ -204,3 +204,10 @@ def test_new_stacked_rows_find_their_neighbours_through_the_index(monkeypatch, s
     found = graph.nearest(new, 30, Runtime())
     assert graph.geometry.outline.info["follows_time"]
     assert np.mean(np.isclose(found.distances, exact.distances, rtol=1e-4)) > 0.9
+
+
+def test_a_medium_input_gets_nearly_all_its_neighbours(monkeypatch):
+    monkeypatch.undo()  # This test is about the default effort.
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(50_000, 10)) @ rng.normal(size=(10, 30))
+    assert Graph.build(X, search="approximate").notes["recall"] > 0.98
