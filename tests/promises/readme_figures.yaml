@@ -2,23 +2,23 @@
 # or a table's row begins. A source is a row and a column in the sections of results/ that it links.
 # If they lead to several figures, a third entry says which, counting from 0.
 speech with transcripts:
-  - ["words and dictionary, no labels", "20 ms, %"]
+  - ["MFCCs: words and dictionary, no labels", "20 ms, %"]
   - ["`mfa train`: words and dictionary, no labels", "20 ms, %"]
 speech without:
-  - ["librispeech-mini, self_trained", "frames right, %"]
-  - ["librispeech-mini, mp", "frames right, %"]
+  - [Whisper, "0.05"]
+  - ["MP, our speech defaults", "0.05"]
 your own table:
-  - ["credit: balanced accuracy, %", auto]
-  - ["credit: balanced accuracy, %", supervised baseline]
+  - [Auto, Credit]
+  - [Logistic regression, Credit]
 texts:
-  - [all-MiniLM-L6-v2, measureprop]
-  - [all-MiniLM-L6-v2, logistic regression on our features]
+  - [Auto, all-MiniLM-L6-v2]
+  - [Logistic regression, all-MiniLM-L6-v2]
 a graph whose nodes have features:
-  - ["`method=auto`, which takes smoothed", "accuracy, %"]
-  - [a graph convolutional network, "accuracy, %"]
+  - [Auto, Cora]
+  - [GCN, Cora]
 one to three labels a class:
-  - [MNIST, mbo]
-  - [MNIST, GraphLearning's]
+  - [MBO, MNIST]
+  - [GraphLearning's MBO, MNIST]
 more labels:
   - [MP, "100"]
   - [scikit-learn LabelSpreading, "100"]
