@@ -1,7 +1,7 @@
-"""Run studies of conf/study/ as they are, and store their trials in conf/study/recorded/.
+"""Run unmodified studies of conf/study/, and store their trials in conf/study/recorded/.
 
 Trials that `python -m experiments` has already run into the same results folder are reused.
-That experiment's files in results/trials/ then name the recording, in place of their copy of it."""
+In results/trials/, the name of the recording then replaces those trials' rows."""
 
 import argparse
 import json

@@ -37,8 +37,8 @@ PAIR_EVERY = 11  # Every 11th sampled row is compared with the next row, to dete
 # share, because `rerank` recovers missed neighbours from the lists of adjacent rows.
 EXPLAINED_SHARE = 0.9
 EXPLAINED_SHARE_IN_TIME = 0.85
-# All rows together probe at least this many cells. That is quick, and helps a small input's recall.
-# The accuracy on a time series doesn't gain from a higher recall, so it has a lower minimum.
+# The minimum number of probed cells, summed over the rows. It cheaply raises the recall of a small
+# input. A time series has a lower minimum, because accuracy on speech doesn't gain from it.
 MIN_TOTAL_PROBES = 1 << 20
 MIN_TOTAL_PROBES_IN_TIME = 1 << 17
 MAX_PCA_ROWS = 20_000  # the size of the sample that PCA is fitted on
