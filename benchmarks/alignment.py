@@ -121,7 +121,8 @@ def measure(bench: Bench) -> Iterator[Row]:
             [align_with_measureprop(bench, utterances, draw, *overrides) for draw in draws], 0
         ).tolist()
 
-    noisy = [copy_with_noise(u, bench.folder / "noisy", seed) for seed, u in enumerate(corpus)]
+    noisy_folder = bench.folder / "cache" / "noisy"
+    noisy = [copy_with_noise(u, noisy_folder, seed) for seed, u in enumerate(corpus)]
     no_text = "dataset.transcripts=none"
     cases = {
         "words and dictionary, two minutes": (corpus, [dictionary, LABEL_MAP]),
