@@ -83,9 +83,6 @@ def render(sections: dict[str, dict]) -> str:
         section = sections[name]
         command = f"`python -m benchmarks {name}` at commit {section['commit']}"
         parts += [f"## {name}", section["about"], f"{command}, on {section['hardware']}."]
-        if name in STUDIES and section["rows"]:
-            studies = " and ".join(f"`{s}`" for s in STUDIES[name].split() if ":" not in s)
-            parts.append(f"It has since become a study ({studies}), whose protocol may differ.")
         parts += section.get("tables", [])
         for _, rows in groupby(section["rows"], key=lambda row: list(row[1])):
             table = pd.DataFrame([{"": what, **cells} for what, cells in rows])
