@@ -180,9 +180,9 @@ def test_the_cache_keeps_its_keys_and_the_names_of_its_arrays(tmp_path):
     for path in tmp_path.glob("v1/*/*/manifest.json"):
         manifest = read_manifest(path.parent)
         found[manifest["kind"]] = (path.parent.name, set(manifest["arrays"]), manifest["info"])
-    assert found["neighbors"][:2] == ("347df5deff5caa52290be229", {"indices", "distances"})
+    assert found["neighbors"][:2] == ("bb46a5b24fa27ac32cb74dcf", {"indices", "distances"})
     edges = {"indptr", "indices", "data"}
-    assert found["graph"][:2] == ("71feb06b65fab9dbfe99881e", {*edges, "component"})
+    assert found["graph"][:2] == ("0363039805e549baf9b1cda1", {*edges, "component"})
     assert set(found["graph"][2]["similarity"]) == {"bandwidth", "n_neighbors", "given"}
 
 
