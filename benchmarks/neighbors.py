@@ -3,8 +3,8 @@ of `dataset=librispeech` (MFCCs, 182 numbers at unit length), and the time is th
 search alone. With the memory limit, the work goes through files, which the system may keep in its
 cache. The wide rows are 200,000 of those frames, drawn at random, each with more context. There
 our time is that of a new process with nothing compiled. Each of FAISS's indexes is searched with
-the least effort that reaches a recall of 0.95; its time is that of training and adding all rows,
-plus ten times that of searching for a tenth of them."""
+the least effort that reaches our recall; its time is that of training and adding all rows, plus ten
+times that of searching for a tenth of them."""
 
 import os
 import tempfile
@@ -36,7 +36,6 @@ FAISS_INDEXES = (
     "PCAR128,IVF1024,PQ128x4fs,RFlat",
     "HNSW32",
 )
-FAISS_RECALL = 0.95
 EFFORTS = [round(8 * 2 ** (step / 3)) for step in range(19)]
 
 
@@ -81,7 +80,7 @@ def time_search_of_file(path: Path) -> tuple[float, np.ndarray]:
     return time, distances
 
 
-def measure_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
+def measure_faiss(X: np.ndarray, truth: Truth, description: str, recall: float) -> Row:
     faiss = import_extra("faiss", extra="benchmarks", purpose="This benchmark")
     index = faiss.index_factory(X.shape[1], description)
     training, _ = timed(index.train, X[: len(X) // 5])
@@ -92,7 +91,7 @@ def measure_faiss(X: np.ndarray, truth: Truth, description: str) -> Row:
         faiss.ParameterSpace().set_index_parameters(index, f"{tuning}={effort}")
         found = index.search(X[truth.sample], 11)[1][:, 1:]
         distances = np.linalg.norm(X[found] - X[truth.sample, None], axis=2)
-        if compute_recall(distances, truth.farthest) >= FAISS_RECALL:
+        if compute_recall(distances, truth.farthest) >= recall:
             break
     time = training + adding + 10 * timed(index.search, X[: len(X) // 10], 11)[0]
     return truth.row(f"FAISS `{description}`, {tuning}={effort}", time, distances)
@@ -110,8 +109,9 @@ def measure_wide_rows(frames: np.ndarray, bench: Bench) -> Iterator[Row]:
         time, distances = run_in_fresh_process(time_search_of_file, path)
     what = f"{len(X):,} rows of {X.shape[1]} numbers in no order, first use"
     yield truth.row(what, time, distances[truth.sample])
+    recall = compute_recall(distances[truth.sample], truth.farthest)
     for description in FAISS_INDEXES[-1 if bench.quick else 0 :]:
-        yield measure_faiss(X, truth, description)
+        yield measure_faiss(X, truth, description, recall)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
