@@ -15,6 +15,7 @@ from measureprop.graph.search import approximate, index, ivf
 from measureprop.graph.search.approximate import ApproximateSearch
 from measureprop.graph.search.coordinates import Coordinates
 from measureprop.graph.space import Space
+from measureprop.runtime.cache import Cache
 from measureprop.runtime.storage import Entry
 from measureprop.runtime.threads import Team
 
@@ -114,6 +115,15 @@ def test_threads_windows_and_shards_do_not_change_the_neighbours(monkeypatch):
     whole = search.find_neighbors(prepared, slice(0, N)).indices
     search, prepared = prepare_search(X, n_threads=3, window=1700)
     assert_array_equal(search.find_neighbors(prepared, slice(1000, 2500)).indices, whole[1000:2500])
+
+
+@pytest.mark.parametrize("n_shards", [2, 7])
+def test_shards_do_not_change_the_neighbours_of_a_time_series(tmp_path, n_shards):
+    rng = np.random.default_rng(0)
+    search, prepared = prepare_search(retraced_curve(rng) + rng.normal(scale=0.03, size=(N, 20)))
+    assert prepared.info["follows_time"]
+    in_shards = search.run_in_shards(-(-N // n_shards), Cache(tmp_path), "key").arrays["indices"]
+    assert_array_equal(in_shards, search.find_neighbors(prepared, slice(0, N)).indices)
 
 
 def test_a_time_series_keeps_its_recall_out_of_core(tmp_path):

@@ -18,6 +18,7 @@ from measureprop.graph.search.coordinates import Coordinates, choose_unit
 from measureprop.graph.search.exact import Neighbors, compute_recall, needs_float64
 from measureprop.graph.search.index import (
     POINTS_PER_CELL,
+    RERANK_BLOCK_ROWS,
     TARGET_RECALL,
     SearchIndex,
     extract_outline,
@@ -155,7 +156,10 @@ class ApproximateSearch:
         """Search all rows. Each shard is cached, so that ranks share the work and can resume it."""
         n_rows = self.rows.shape[0]
         n_shards = -(-n_rows // shard_rows)
-        shards = row_blocks(n_rows, -(-n_rows // n_shards))
+        # In a time series, neighbours pass between the rows of one re-ranking block. Shards hold
+        # whole blocks, so that the result is the same for any number of ranks.
+        blocks_per_shard = -(-n_rows // (n_shards * RERANK_BLOCK_ROWS))
+        shards = row_blocks(n_rows, blocks_per_shard * RERANK_BLOCK_ROWS)
         prepared = memoise(lambda: cache.get("index", key, self.prepare))
 
         def search_shard(shard: slice) -> Arrays:
