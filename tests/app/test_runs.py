@@ -77,7 +77,7 @@ def test_dev_and_test_labels_change_no_prediction(run, tmp_path, monkeypatch):
 
 @pytest.mark.parametrize("method", METHODS)
 def test_every_method_scores_hidden_rows_only(run, method):
-    result, _ = run(f"method={method}", "labels_per_class=5")
+    result, _ = run(f"method={method}", "labels_per_class=5", "supervised_baseline=false")
     assert (result["labels"]["count"], result["test_rows"]) == (50, 1747)
     assert result["metrics"]["test_accuracy"] > 0.75
 
@@ -148,9 +148,8 @@ def moons_table(tmp_path):
 )
 def test_a_table_is_labelled_and_its_model_applied(run, moons_table, tmp_path, method):
     overrides, truth = moons_table
-    result, folder = run(
-        *overrides, *method.split(), f"save_model={tmp_path / 'model'}", "suggest=4"
-    )
+    outputs = f"save_model={tmp_path / 'model'}", "suggest=4", "supervised_baseline=false"
+    result, folder = run(*overrides, *method.split(), *outputs)
     _, applied = run(
         "dataset=table", f"dataset.path={tmp_path / 'new.csv'}", f"load_model={tmp_path / 'model'}"
     )

@@ -82,7 +82,8 @@ def test_laplace_learning_is_within_half_a_point_of_graphlearnings(labels_per_cl
 @pytest.mark.parametrize("name", BASELINES)
 @pytest.mark.parametrize("form", [np.asarray, sp.csr_array])
 def test_a_saved_baseline_labels_new_rows(name, form, tmp_path):
-    labeller = Labeller(name, calibrate=False).fit(form(X[:500]), Y[:500])
+    labeller = Labeller(name, calibrate=False)
+    labeller.fit(form(X[:500]), Y[:500], supervised_baseline=False)
     predicted = Labeller.load(labeller.save(tmp_path / "model")).predict(form(X[500:])).labels
     assert_array_equal(predicted, labeller.predict(form(X[500:])).labels)
     assert np.mean(predicted == TRUTH[500:]) > 0.6

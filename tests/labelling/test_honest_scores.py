@@ -175,7 +175,9 @@ def test_the_interval_of_grouped_rows_covers_the_true_accuracy(n_groups):
 def test_a_second_copy_of_a_recording_is_neither_scored_nor_learnt_before_scoring(tmp_path, start):
     skipped = shutil.ignore_patterns("*.txt")
     shutil.copytree(ROOT / "data/timit-sample/dr3-falk0", tmp_path / "original", ignore=skipped)
-    once = Labeller().fit(read_corpus(tmp_path)).score()["decoded_accuracy"]
+    once = (
+        Labeller().fit(read_corpus(tmp_path), supervised_baseline=False).score()["decoded_accuracy"]
+    )
     (tmp_path / "spare").mkdir()
     for path in (tmp_path / "original").glob("*.flac"):
         samples, rate = soundfile.read(path)
@@ -184,7 +186,7 @@ def test_a_second_copy_of_a_recording_is_neither_scored_nor_learnt_before_scorin
         shifted = [(max(int(a) - start, 0), int(b) - start, phone) for a, b, phone in lines]
         text = "".join(f"{a} {b} {phone}\n" for a, b, phone in shifted if b > 0)
         (tmp_path / "spare" / f"{path.stem}-b.phn").write_text(text)
-    labeller = Labeller().fit(read_corpus(tmp_path))
+    labeller = Labeller().fit(read_corpus(tmp_path), supervised_baseline=False)
     assert len(set(labeller.dataset_.groups[labeller.dataset_.split == SPARE])) == 8
     assert labeller.score()["decoded_accuracy"] == pytest.approx(once, abs=0.1)
 

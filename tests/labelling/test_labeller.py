@@ -86,7 +86,10 @@ def test_a_frame_gives_what_its_file_does_under_its_own_index():
     frame.index = frame.index[::-1] + 1000
     kept = frame.copy()
     from_frame, from_file = (
-        Labeller("mp").fit(read_table(source, label_column="kind")).predict().to_frame()
+        Labeller("mp")
+        .fit(read_table(source, "kind"), supervised_baseline=False)
+        .predict()
+        .to_frame()
         for source in (frame, MIXED)
     )
     assert from_frame.index.equals(frame.index) and frame.equals(kept)
@@ -98,7 +101,7 @@ def test_a_frame_gives_what_its_file_does_under_its_own_index():
     "method", [MeasurePropagation(), LabelSpreading("knn", alpha=0.9, max_iter=200)], ids=repr
 )
 def test_rows_with_separate_labels_are_fitted_saved_and_scored(form, method, tmp_path):
-    labeller = Labeller(method).fit(form(X), Y)
+    labeller = Labeller(method).fit(form(X), Y, supervised_baseline=False)
     assert (labeller.predict().to_frame().prediction == TRUTH).mean() > 0.95
     assert not hasattr(method, "classes_")
     if isinstance(method, MeasurePropagation):
@@ -159,7 +162,7 @@ def test_progress_is_shown_on_request(progress, capsys, monkeypatch):
     # A quick fit may end before the first redraw, so every step is drawn as it is reported.
     describe = tqdm.set_description_str
     monkeypatch.setattr(tqdm, "set_description_str", lambda line, text, **_: describe(line, text))
-    Labeller("mp", progress=progress).fit(X, Y)
+    Labeller("mp", progress=progress).fit(X, Y, supervised_baseline=False)
     assert ("calibrate" in capsys.readouterr().err) == progress
 
 

@@ -15,7 +15,7 @@ COLUMNS = ["probability_10", "probability_11", "probability_12"]
 
 @pytest.mark.parametrize("rows", [X, pd.DataFrame(X).add_prefix("x")], ids=["array", "table"])
 def test_a_frame_has_probabilities_if_asked(rows):
-    predictions = Labeller("mp").fit(rows, Y).predict()
+    predictions = Labeller("mp").fit(rows, Y, supervised_baseline=False).predict()
     frame = predictions.to_frame(probabilities=True)
     assert list(frame) == [*predictions.to_frame(), *COLUMNS]
     np.testing.assert_allclose(frame[COLUMNS], predictions.posterior.probabilities(), atol=1e-6)

@@ -79,7 +79,7 @@ def test_a_released_model_gives_its_recorded_answers(run, settings, tmp_path, ve
 def test_a_released_checkpoint_is_resumed(run, tmp_path, version, method, caplog):
     shutil.copytree(DATA / version / "checkpoints" / method, tmp_path / "checkpoints")
     settings = f"{INTERRUPTED[method]} {RELEASES[version].old_defaults}"
-    overrides = [*settings.split(), f"cache_dir={tmp_path}"]
+    overrides = [*settings.split(), f"cache_dir={tmp_path}", "supervised_baseline=false"]
     with caplog.at_level("INFO", "measureprop"):
         resumed = run(*overrides)[0]["metrics"]
     assert "Resuming from the checkpoint" in caplog.text

@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 from sklearn.datasets import make_moons
+from sklearn.exceptions import ConvergenceWarning
 
 from measureprop import Labeller, MeasurePropagation, Runtime
 from measureprop.runtime.cache import Cache
@@ -84,7 +85,11 @@ def test_speech_and_texts_are_cached(refused, tmp_path):
 @pytest.mark.parametrize("search", ["exact", "approximate"])
 def test_work_on_disk_removes_its_parts_and_its_index(refused, tmp_path, search):
     runtime = Runtime(cache_dir=tmp_path, memory_limit="2MB", checkpoint_seconds=0)
-    Labeller("mp", graph={"search": search}, runtime=runtime, calibrate=False).fit(*moons(4000))
+    method = MeasurePropagation(max_iter=5)  # Each iteration replaces a checkpoint.
+    with pytest.warns(ConvergenceWarning):
+        Labeller(method, graph={"search": search}, runtime=runtime, calibrate=False).fit(
+            *moons(4000)
+        )
     assert not refused
     kinds = {path.parts[-3] for path in tmp_path.rglob("*.npy")}
     assert "neighbors" in kinds and not kinds & {"index", "neighbors-part"}

@@ -53,6 +53,12 @@ def dictionary(corpus, tmp_path_factory):
     return path
 
 
+@pytest.fixture
+def short_detector_training(monkeypatch):
+    """Train the boundary detector briefly, for tests that fit it once for each of many splits."""
+    monkeypatch.setattr("measureprop.speech.alignment.boundary_detector.N_UPDATES", 100)
+
+
 def as_phones(utterances):
     return [u._replace(text=" ".join(s.label for s in u.phones)) for u in utterances]
 
@@ -140,6 +146,7 @@ def test_transcripts_are_ignored_if_no_labelled_recording_can_train_g2p(corpus, 
     assert "The transcripts are not used" in caplog.text
 
 
+@pytest.mark.usefixtures("short_detector_training")
 def test_held_out_labels_train_nothing(corpus, tmp_path):
     def first_fit(labelled):
         """Returns the held-out recordings, and the labels that the scored fit learnt from."""
@@ -169,6 +176,7 @@ def test_held_out_labels_train_nothing(corpus, tmp_path):
     assert_array_equal(y_again, y)
 
 
+@pytest.mark.usefixtures("short_detector_training")
 def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_path):
     root = write_tree(tmp_path, as_phones(corpus), corpus[:16])
     speech = ["dataset=speech", f"dataset.root={root}", "supervised_baseline=false"]
@@ -183,6 +191,7 @@ def test_the_command_scores_with_and_without_the_transcripts(corpus, run, tmp_pa
     assert score_exports(corpus[16:], folder / "predictions")[0] > 80
 
 
+@pytest.mark.usefixtures("short_detector_training")
 def test_a_job_of_a_sweep_scores_its_method_although_texts_cover_all(corpus, run, tmp_path):
     root = write_tree(tmp_path, as_phones(corpus[:12]), corpus[:10])
     speech = "dataset=speech", f"dataset.root={root}", "dataset.transcripts=phones"
@@ -191,6 +200,7 @@ def test_a_job_of_a_sweep_scores_its_method_although_texts_cover_all(corpus, run
     assert "test_accuracy" not in single["metrics"] and swept["metrics"]["test_accuracy"] > 0.2
 
 
+@pytest.mark.usefixtures("short_detector_training")
 def test_the_method_is_fitted_only_for_speech_that_no_text_covers(corpus, tmp_path, monkeypatch):
     fits, fit_task = [], Task.fit
     monkeypatch.setattr(Task, "fit", lambda *a, **k: fits.append(1) or fit_task(*a, **k))

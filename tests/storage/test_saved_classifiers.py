@@ -126,7 +126,8 @@ def test_other_classifiers_are_loaded_as_their_own_type(classifier):
 def test_a_built_in_method_is_saved_as_arrays_and_answers_as_before(name, tmp_path):
     method = name if name == "auto" else BestOf({name: default_candidates()[name]})
     table = read_table(DATA / "v4/inputs/orders.csv", "kind", holdout=0)
-    labeller, new = Labeller(method).fit(table), read_table(DATA / "v4/inputs/new_orders.csv")
+    labeller = Labeller(method).fit(table, supervised_baseline=False)
+    new = read_table(DATA / "v4/inputs/new_orders.csv")
     folder = labeller.save(tmp_path / "model")
     assert not list(folder.glob("*archive*"))
     before, after = (one.predict(new).to_frame() for one in (labeller, Labeller.load(folder)))

@@ -20,6 +20,10 @@ def label(classes, dtype=object):
     return FRAME.assign(kind=pd.Series(truth, dtype=dtype).where(IS_GIVEN)), truth
 
 
+def fit(*data):
+    return Labeller("mp").fit(*data, supervised_baseline=False)
+
+
 def assert_same(found, expected):
     assert_array_equal(found, expected, strict=True)
 
@@ -27,7 +31,7 @@ def assert_same(found, expected):
 def test_a_frame_gives_the_answers_of_an_array():
     truth = 10 * BLOB + 5
     for rows in X, FRAME:
-        labeller = Labeller("mp").fit(rows, np.where(IS_GIVEN, truth, -1))
+        labeller = fit(rows, np.where(IS_GIVEN, truth, -1))
         assert labeller.classes_.tolist() == [5, 15]
         assert_same(labeller.predict().labels, truth)
 
@@ -44,7 +48,7 @@ def test_a_frame_gives_the_answers_of_an_array():
 )
 def test_the_type_survives_a_saved_model(tmp_path, classes, dtype):
     frame, truth = label(classes, dtype)
-    fitted = Labeller("mp").fit(read_table(frame, "kind"))
+    fitted = fit(read_table(frame, "kind"))
     loaded = Labeller.load(fitted.save(tmp_path / "model"))
     frame.to_csv(tmp_path / "rows.csv", index=False)
     from_csv = loaded.predict(read_table(tmp_path / "rows.csv"))
@@ -59,7 +63,7 @@ def test_the_type_survives_a_saved_model(tmp_path, classes, dtype):
 def test_the_labels_of_a_text_file_take_the_type_of_the_models_classes(tmp_path):
     frame, truth = label([5, 15])
     frame.to_csv(tmp_path / "rows.csv", index=False)
-    labeller = Labeller("mp").fit(read_table(frame, "kind"))
+    labeller = fit(read_table(frame, "kind"))
     found = labeller.predict(read_table(tmp_path / "rows.csv", "kind")).to_frame()
     assert found.given_label[:40].tolist() == truth[:40].tolist()
 
@@ -69,7 +73,7 @@ def test_a_version_4_model_with_typed_labels_gives_numbers(tmp_path, monkeypatch
     encode, flag = model_folder.encode_row_encoder, {"has_typed_labels": True}
     monkeypatch.setattr(model_folder, "encode_row_encoder", lambda encoder: encode(encoder) | flag)
     frame, truth = label(["5", "15"])
-    path = Labeller("mp").fit(read_table(frame, "kind")).save(tmp_path / "model")
+    path = fit(read_table(frame, "kind")).save(tmp_path / "model")
     assert_same(Labeller.load(path).predict(FRAME).labels, truth.astype(int))
 
 

@@ -32,7 +32,7 @@ def prepare(path, **options):
 
 @cache
 def fit(path, method=None):
-    return Labeller(method).fit(read_table(TABLES / path, "kind"))
+    return Labeller(method).fit(read_table(TABLES / path, "kind"), supervised_baseline=False)
 
 
 def agreement_with_clean_table(labeller):
