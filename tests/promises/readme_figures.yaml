@@ -29,7 +29,7 @@ On two cores:
   - ["MeasurePropagation, from pixels", time]
   - ["scikit-learn's LabelSpreading, from pixels", time]
 Past `memory_limit`:
-  - [the whole command, result]
+  - [the whole command, measured]
 MP beats SQ-Loss:
   - [MP beats SQ-Loss, "5%", 1]
   - [MP beats SQ-Loss, "5%"]
