@@ -1,10 +1,10 @@
 """10 neighbours of every row. Recall is over 2,000 rows, against exact search. The frames are those
 of `dataset=librispeech` (MFCCs, 182 numbers at unit length), and the time is that of the graph's
 search alone. With the memory limit, the work goes through files, which the system may keep in its
-cache. The wide rows are 200,000 of those frames, drawn at random, each with more context. There
-our time is that of a new process with nothing compiled. Each of FAISS's indexes is searched with
-the least effort that reaches our recall; its time is that of training and adding all rows, plus ten
-times that of searching for a tenth of them."""
+cache. The rows of 384 numbers are 200,000 of those frames, drawn at random, each with more context.
+For these, our time includes compiling the kernels. Each of FAISS's indexes gets the smallest nprobe
+or efSearch, up to 512, that reaches our recall; its time is that of training and adding all rows,
+plus ten times that of searching for a tenth of them."""
 
 import os
 import tempfile
@@ -69,7 +69,7 @@ def measure_speech(X: np.ndarray, bench: Bench) -> Iterator[Row]:
     time_graph_search(X[:5000], None, bench)  # to load the compiled code
     time, distances = time_graph_search(X[: len(X) // 10], None, bench)
     yield tenth.row(f"{len(distances):,} frames", time, distances[tenth.sample])
-    for limit, how in (None, ""), (X.nbytes // 3, ", with memory for a third of them"):
+    for limit, how in (None, ""), (X.nbytes // 3, ", limited to a third of their memory"):
         time, distances = time_graph_search(X, limit, bench)
         yield whole.row(f"{len(X):,} frames{how}", time, distances[whole.sample])
 

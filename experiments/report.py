@@ -19,7 +19,7 @@ from measureprop.app.report.score_figure import write_figure
 from measureprop.app.report.scores import Scores
 from measureprop.app.report.study_report import STYLE
 
-SCOPE = """A verdict speaks only for the data that the contents name beside its section. Where a
+SCOPE = """A verdict speaks only for the data listed for its section under Contents. Where a
 stand-in takes the place of TIMIT or Switchboard, the verdict does not refute the paper's result."""
 METHOD = """## How claims are judged
 

@@ -110,7 +110,7 @@ def judge(frame: pd.DataFrame) -> Findings:
             f"{n_rises} rises in {len(gaps)} iterations",
         ),
         Verdict(
-            "The printed bound holds (3.2)",
+            "The bound on the gap to the optimum holds as printed (3.2)",
             not n_violations["printed"],
             f"violated at {n_violations['printed']} of {len(gaps)} iterates",
         ),
@@ -121,17 +121,17 @@ def judge(frame: pd.DataFrame) -> Findings:
             is_ours=True,
         ),
         Verdict(
-            "min C2 never exceeds C1 (3.3)",
+            "The relaxed minimum, C2, never exceeds the original objective, C1 (3.3)",
             (excess > 0).all(),
             f"C1 lies at least {excess.min():.2g} above",
         ),
         Verdict(
-            "alpha = 1 gives p = q",
+            "alpha = 1 makes a node's two distributions, p and q, equal",
             apart.iloc[0] < 1e-6,
             f"they differ by up to {apart.iloc[0]:.2f}",
         ),
         Verdict(
-            "Some finite alpha gives p = q (3.5)",
+            "Some finite alpha makes them equal (3.5)",
             apart.min() < 1e-6,
             f"still {apart.iloc[-1]:.1g} apart at {sweep.alpha.iloc[-1]:g}",
         ),

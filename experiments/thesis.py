@@ -186,7 +186,7 @@ def judge(frame: pd.DataFrame) -> Findings:
             along_axis < 2,
             f"ratio {along_axis:.0f}",
         ),
-        Verdict("Compiling speeds up the Hamming loop", loop > 1.1, f"ratio {loop:.0f}"),
+        Verdict("Compiling speeds up a Hamming distance", loop > 1.1, f"ratio {loop:.0f}"),
     ]
     stages = pd.concat(
         [pd.read_csv(Path(__file__).with_name("thesis.csv")), part["stages"]]

@@ -36,7 +36,8 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
     return [
         *(
             Verdict(
-                f"Algorithm 1 makes iterations faster than {UNORDERED[name]}",
+                f"The paper's node ordering (Algorithm 1) makes parallel iterations faster than "
+                f"{UNORDERED[name]}",
                 ordered.solver_seconds < parallel.solver_seconds[name],
                 f"{ordered.solver_seconds:.3g} s against "
                 f"{parallel.solver_seconds[name]:.3g} s, {where}",
@@ -55,7 +56,7 @@ def _judge_claims(runs: pd.DataFrame) -> list[Verdict]:
             "charged_speed_up",
             f"{theirs[ORDERED]} against {theirs['time order']} on 16",
         ),
-        judge_near_linear("The same, if the ordering is not charged", "solver_speed_up", ""),
+        judge_near_linear("The same, without the ordering's time", "solver_speed_up", ""),
     ]
 
 

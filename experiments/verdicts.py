@@ -24,7 +24,7 @@ def _group(verdicts: Iterable[Verdict], key: Callable[[Verdict], Key]) -> dict[K
 
 def _describe(verdict: Verdict) -> str:
     if verdict.size:
-        return f"**in sign alone** (far {verdict.size})"
+        return f"**right direction**, but far {verdict.size}"
     words = FOR_OUR_CLAIMS if verdict.is_ours else WORDS
     return words[None if verdict.holds is None else bool(verdict.holds)]
 
@@ -78,7 +78,7 @@ def summarise_claims(by_section: dict[str, list[Verdict]]) -> tuple[str, pd.Data
                 counts["part" if any(one.holds for one in tested) else "not"] += 1
     sentence = (
         f"Of these {len(rows)} claims, we reproduce {counts['whole']} wherever we test them, "
-        f"{counts['part']} only at some budgets of labels or in sign alone, and {counts['not']} "
+        f"{counts['part']} only at some budgets of labels or in direction, and {counts['not']} "
         "not at all."
     )
     if counts["untested"]:

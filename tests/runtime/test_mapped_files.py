@@ -83,9 +83,9 @@ def test_speech_and_texts_are_cached(refused, tmp_path):
 
 
 @pytest.mark.parametrize("search", ["exact", "approximate"])
-def test_work_on_disk_removes_its_parts_and_its_index(refused, tmp_path, search):
+def test_a_search_on_disk_deletes_its_shards_and_its_index(refused, tmp_path, search):
     runtime = Runtime(cache_dir=tmp_path, memory_limit="2MB", checkpoint_seconds=0)
-    method = MeasurePropagation(max_iter=5)  # Each iteration replaces a checkpoint.
+    method = MeasurePropagation(max_iter=5)  # Five iterations replace enough checkpoints.
     with pytest.warns(ConvergenceWarning):
         Labeller(method, graph={"search": search}, runtime=runtime, calibrate=False).fit(
             *moons(4000)

@@ -55,7 +55,7 @@ def dictionary(corpus, tmp_path_factory):
 
 @pytest.fixture
 def short_detector_training(monkeypatch):
-    """Train the boundary detector briefly, for tests that fit it once for each of many splits."""
+    """Shorten the boundary detector's training, for tests that train it repeatedly."""
     monkeypatch.setattr("measureprop.speech.alignment.boundary_detector.N_UPDATES", 100)
 
 

@@ -156,8 +156,8 @@ class ApproximateSearch:
         """Search all rows. Each shard is cached, so that ranks share the work and can resume it."""
         n_rows = self.rows.shape[0]
         n_shards = -(-n_rows // shard_rows)
-        # In a time series, neighbours pass between the rows of one re-ranking block. Shards hold
-        # whole blocks, so that the result is the same for any number of ranks.
+        # In a time series, a row also tries the neighbours of the adjacent rows in its re-ranking
+        # block. Shards hold whole blocks, so that any number of ranks finds the same neighbours.
         blocks_per_shard = -(-n_rows // (n_shards * RERANK_BLOCK_ROWS))
         shards = row_blocks(n_rows, blocks_per_shard * RERANK_BLOCK_ROWS)
         prepared = memoise(lambda: cache.get("index", key, self.prepare))
@@ -167,7 +167,7 @@ class ApproximateSearch:
 
         def finish(found: Arrays, writer: Writer) -> None:
             self.save_summary(prepared(), Neighbors(**found), writer)
-            writer.save(pieces=prepared().arrays["cells0"])  # to order the graph piece by piece
+            writer.save(pieces=prepared().arrays["cells0"])  # The IVF cells guide the ordering.
 
         entry = cache.get_in_parts("neighbors", key, shards, search_shard, finish)
         prepared.cache_clear()  # This unmaps the index, which Windows could not delete otherwise.
