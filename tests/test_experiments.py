@@ -48,7 +48,8 @@ def test_a_small_form_runs_once_and_draws_from_the_store(tmp_path, capsys):
     assert "SWITCHBOARD_ROOT" in capsys.readouterr().out
     report = (folder / "report.md").read_text("utf-8")
     unpadded = " ".join(report.split())
-    assert "optimum holds as printed (3.2) | violated at 60 of 120 iterates | **not" in unpadded
+    claim = "The bound on the gap to the optimum holds as printed (3.2)"
+    assert f"| {claim} | violated at 60 of 120 iterates | **not" in unpadded
     assert "| The bound holds once its weights include mu | violated at 0 | yes" in unpadded
     assert (folder / "report.html").read_text("utf-8").count("data:image/png") == 3
     assert {path.suffix for path in folder.glob("figures/unlabelled_speech.*")} == {
