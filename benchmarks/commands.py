@@ -12,10 +12,7 @@ from experiments.timing import timed
 
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
-    "the table of computing jobs": (
-        "dataset=modeldata dataset.table=jobs fraction=0.0462",
-        "mp auto",
-    ),
+    "computing jobs": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
     "Cora": ("dataset=cora", "mp smoothed mp_smoothed auto gcn"),
 }
 
