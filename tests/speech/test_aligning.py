@@ -196,7 +196,8 @@ def test_a_job_of_a_sweep_scores_its_method_although_texts_cover_all(corpus, run
     root = write_tree(tmp_path, as_phones(corpus[:12]), corpus[:10])
     speech = "dataset=speech", f"dataset.root={root}", "dataset.transcripts=phones"
     single, _ = run(*speech, "dataset.holdout=0.2")
-    swept, _ = run(*speech, "dataset.holdout=0.2", parent=single["mlflow"]["run_id"])
+    as_job = {"parent": single["mlflow"]["run_id"], "skip_finished": True}
+    swept, _ = run(*speech, "dataset.holdout=0.2", **as_job)
     assert "test_accuracy" not in single["metrics"] and swept["metrics"]["test_accuracy"] > 0.2
 
 

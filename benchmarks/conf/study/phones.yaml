@@ -1,7 +1,7 @@
 title: Phones without transcripts
 description: >
   The segments that a run would export, on the same test utterances for every seed. `study.metric=segment_error_rate` shows
-  the phone error rate. `dataset.root=` names the corpus, and `python -m benchmarks phones` writes librispeech-mini for it.
+  the phone error rate with pauses counted as phones. `dataset.root=` names the corpus, and `python -m benchmarks phones` writes librispeech-mini for it.
   Its alignments are forced alignments, not human labels. Settings were chosen on its dev utterances of seed 0.
 overrides: dataset=speech dataset.test_seed=0 dataset.transcripts=none calibrate=null
 datasets:

@@ -145,8 +145,12 @@ def run(
     model = read_model(options.load_model, options.features) if options.load_model else None
     labeller = settings.build_labeller(cluster, model)
     threads = settings.count_threads(cluster.ranks_sharing_cores)
-    # A search can't reuse a run that reported no objective, so its runs have other keys.
-    key = digest(settings.make_key(), "objective") if needs_objective else settings.make_key()
+    scoring = {
+        "cross_validate": needs_objective,
+        "one_test_set": after_fit is not None,
+        "score_method": parent is not None,  # A sweep's table needs the method's accuracy.
+    }
+    key = digest(settings.make_key(), scoring)  # A run that was scored otherwise is not reused.
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 
@@ -168,9 +172,7 @@ def run(
             repeats = past.compare(store, data, settings.user_code) if past else {}
 
             if model is None:
-                changes = {"cross_validate": needs_objective, "one_test_set": bool(after_fit)}
-                changes["score_method"] = parent is not None  # A sweep's table needs its accuracy.
-                report = _fit_and_write(labeller, settings, folder, **changes)
+                report = _fit_and_write(labeller, settings, folder, **scoring)
                 if after_fit:
                     after_fit(labeller)
             else:
