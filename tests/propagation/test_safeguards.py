@@ -92,6 +92,9 @@ MEASURE_CASES = {
     "damping of a few oscillating rows": Case(
         "with_isolated", 84, 30, within=95, mu=1e-45, nu=0, alpha=100, tol=0.001
     ),
+    "damping of a few oscillating rows in int16": Case(
+        "with_outliers", 64, 30, within=65, mu=0.01, nu=0, alpha=0.01, dtype="int16"
+    ),
     "no damping of small changes": Case(
         "star", 75, 3, within=195, mu=1e-4, alpha=0, dtype="float64"
     ),

@@ -163,10 +163,10 @@ class Alternation(Iteration):
             self.chebyshev.observe(math.sqrt(max(squared_step, 0.0)), statistics.alignment)
             if not 0 < self.halved_squared_step < 4 * squared_step:
                 self.step_halved_at, self.halved_squared_step = self.n_passes, squared_step
-        elif self.settings.dtype != "int16":
-            if statistics.max_change > MIN_OSCILLATION:
-                self._damp_if_oscillating(statistics.max_change)
-        elif statistics.max_change and not is_correcting:
+            return
+        if statistics.max_change > MIN_OSCILLATION:
+            self._damp_if_oscillating(statistics.max_change)
+        if self.settings.dtype == "int16" and statistics.max_change and not is_correcting:
             n_accelerated = self.n_passes - max(self.plain_until, self.step_halved_at)
             if n_accelerated >= INT16_ACCELERATED_PASSES:
                 self.plain_until = self.n_passes + 1 + INT16_PLAIN_PASSES
