@@ -1,6 +1,7 @@
-"""The time of the whole command on tables, texts and a given graph, from an empty cache. MNIST has
-200 labels. The texts are generated: each joins halves of two questions of one intent in BANKING77,
-and 1,000 are labelled."""
+"""The time of the whole command on tables, texts and a given graph, from an empty cache. The faster
+of two runs counts, because the first may have to compile kernels. MNIST and the table of computing
+jobs, which is from R's modeldata package, have 200 labels each. The texts are generated: each joins
+halves of two questions of one intent in BANKING77, and 1,000 are labelled."""
 
 import tempfile
 from collections.abc import Iterator
@@ -12,14 +13,18 @@ from experiments.timing import timed
 
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
-    "computing jobs": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
+    "the table of computing jobs": (
+        "dataset=modeldata dataset.table=jobs fraction=0.0462",
+        "mp auto",
+    ),
     "Cora": ("dataset=cora", "mp smoothed mp_smoothed auto gcn"),
 }
 
 
 def time_command(bench: Bench, what: str, *overrides: str) -> Row:
     with tempfile.TemporaryDirectory(dir=bench.folder) as folder:
-        time, (result, _) = timed(run_command, Path(folder), *overrides)
+        runs = [timed(run_command, Path(folder, name), *overrides) for name in ("first", "second")]
+    time, (result, _) = min(runs, key=lambda run: run[0])
     memory = f"{result['metrics']['peak_memory_mb'] / 1000:.2f} GB"
     return Row(what, {"time": format_duration(time), "peak memory": memory})
 

@@ -31,8 +31,8 @@ def measure_all_images(n: int) -> list[Row]:
     relabelling, _ = timed(model.relabel, y)
     return [
         time_row(f"S3PCM on {n:,} images: `fit`", fitting),
-        time_row("`relabel`", relabelling),
-        result_row("peak memory", f"{memory.resident / 1e9:.2f} GB"),
+        time_row(f"S3PCM on {n:,} images: `relabel`, which refits on the same basis", relabelling),
+        result_row(f"S3PCM on {n:,} images: peak memory", f"{memory.resident / 1e9:.2f} GB"),
     ]
 
 

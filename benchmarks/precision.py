@@ -32,6 +32,4 @@ def measure(bench: Bench) -> Iterator[Row]:
     for dtype, own in zip(("float32", "int16"), np.transpose(differences), strict=True):
         what = f"{dtype} on the {dataset.title}"
         yield numbers_row(what, ("worst cell, %", "median cell, %"), (own.max(), np.median(own)), 2)
-    yield result_row(
-        "cells in which both stopped by themselves", f"{sum(stopped)} of {len(stopped)}"
-    )
+    yield result_row("cells in which both types converged", f"{sum(stopped)} of {len(stopped)}")

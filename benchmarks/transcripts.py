@@ -5,7 +5,8 @@ loses its transcript, and those are scored. For wrong transcripts, every ninth r
 text of another of about its length, and there are no labels. The long recording is the first hour
 of the corpus joined into one file with one transcript, also without labels. Its figure is the share
 of the frames that agree with the reference, before and after one minute is cut from its text and
-another from its sound."""
+another from its audio. Moving boundaries towards spectral change lowers this figure, although it
+brings them closer to the human labels in `alignment`."""
 
 import tempfile
 from collections.abc import Iterator
@@ -39,13 +40,12 @@ def measure_untranscribed(folder: Path, corpus: list[Utterance]) -> Iterator[Row
     bare = [utterance for utterance in with_reference if utterance not in labelled][::5]
     write_tree(folder / "tree", [u._replace(text="") if u in bare else u for u in corpus], labelled)
     for method in ("mp", "self_trained"):
-        for transcripts, others in (("none", "unused"), ("words", "aligned")):
+        for transcripts, others in (("none", "ignored"), ("words", "aligned")):
             overrides = [f"method={method}", f"dataset.transcripts={transcripts}"]
             _, exports = run_on_tree(folder, *overrides, "dataset.label_map={ao:aa,zh:sh}")
             scores = aligned_speech.score_exports(bare, exports)
-            yield numbers_row(
-                f"{method}, the others' transcripts {others}", COLUMNS[:2], scores[:2]
-            )
+            what = f"{method}, with the other recordings' transcripts {others}"
+            yield numbers_row(what, COLUMNS[:2], scores[:2])
 
 
 def measure_wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator[Row]:
@@ -53,12 +53,10 @@ def measure_wrong_transcripts(folder: Path, corpus: list[Utterance]) -> Iterator
     texts = {u.name: v.text for u, v in zip(by_length[::9], by_length[1::9], strict=False)}
     write_tree(folder / "tree", [u._replace(text=texts.get(u.name, u.text)) for u in corpus], [])
     doubts = pd.read_csv(run_on_tree(folder)[1] / "transcripts.csv")
-    named = set(doubts.recording[doubts.problem.isin(REJECTIONS)])
-    yield result_row(
-        "wrong transcripts that are named", f"{len(named & set(texts))} of {len(texts)}"
-    )
-    n_right = len(corpus) - len(texts)
-    yield result_row("right ones that are named", f"{len(named - set(texts))} of {n_right}")
+    rejected, wrong = set(doubts.recording[doubts.problem.isin(REJECTIONS)]), set(texts)
+    n_right = len(corpus) - len(wrong)
+    yield result_row("wrong transcripts rejected", f"{len(rejected & wrong)} of {len(wrong)}")
+    yield result_row("correct transcripts rejected", f"{len(rejected - wrong)} of {n_right}")
 
 
 def measure_long_recording(folder: Path, corpus: list[Utterance], *, has_faults: bool) -> Row:
@@ -93,7 +91,8 @@ def measure_long_recording(folder: Path, corpus: list[Utterance], *, has_faults:
         "of which aligning": format_duration(outcome["seconds"]["align"]),
         "peak memory": f"{outcome['metrics']['peak_memory_mb'] / 1000:.2f} GB",
     }
-    return Row(f"{now / 60:.0f} minutes in one file" + ", with both faults" * has_faults, cells)
+    faults = ", with a minute of text and a minute of audio missing" if has_faults else ""
+    return Row(f"{now / 60:.0f} minutes in one file{faults}", cells)
 
 
 def measure(bench: Bench) -> Iterator[Row]:
