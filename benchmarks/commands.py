@@ -1,7 +1,8 @@
-"""The time of the whole command on tables, texts and a given graph, from an empty cache. The faster
-of two runs counts, because the first may have to compile kernels. MNIST and the table of computing
-jobs, which is from R's modeldata package, have 200 labels each. The texts are generated: each joins
-halves of two questions of one intent in BANKING77, and 1,000 are labelled."""
+"""Each row gives the elapsed time and the peak memory of one run of the command, from an empty
+cache. The faster of two runs counts, because the first may have to compile kernels. MNIST and
+modeldata's table of computing jobs have 200 labels each, and Cora is a citation graph. The texts
+are generated: each joins halves of two questions of one intent in BANKING77, and 1,000 are
+labelled."""
 
 import tempfile
 from collections.abc import Iterator
@@ -13,10 +14,7 @@ from experiments.timing import timed
 
 JOBS = {
     "5,000 MNIST images": ("dataset=mnist dataset.n_samples=5000 fraction=0.04", "mp auto"),
-    "the table of computing jobs": (
-        "dataset=modeldata dataset.table=jobs fraction=0.0462",
-        "mp auto",
-    ),
+    "modeldata's table": ("dataset=modeldata dataset.table=jobs fraction=0.0462", "mp auto"),
     "Cora": ("dataset=cora", "mp smoothed mp_smoothed auto gcn"),
 }
 

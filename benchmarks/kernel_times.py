@@ -1,5 +1,6 @@
-"""BNSM and S3PCM at the estimators' defaults, and so on a Euclidean graph. MNIST has 10 labels a
-class. The stages are those of the thesis, with its Gaussian basis."""
+"""These tables time the kernel machines BNSM and S3PCM at their defaults, which use a Euclidean
+graph. MNIST has 10 labels a class. The first table times the four stages of S3PCM that its authors
+report (Malone, Zhang and Nehama, 2019), with their Gaussian basis."""
 
 from collections.abc import Iterator
 
@@ -45,7 +46,7 @@ def measure_scaling(bench: Bench) -> Iterator[Row]:
         for basis, own in times.items():
             own.append(time_fastest(2, S3PCM(n_controls=100, basis=basis).fit, X, y, graph=graph))
     for basis, own in times.items():
-        what = f"{basis} basis, 100 controls, generated two moons, after the graph"
+        what = f"S3PCM on a given graph of two moons, {basis} basis, 100 control points: `fit`"
         yield times_row(what, (f"{n // 10:,} points", f"{n:,} points"), own)
 
 

@@ -1,5 +1,6 @@
-"""Labels that differ from a float64 solve at tol = 1e-9, over the paper's grid of mu and nu, on the
-default graph of `dataset=timit` with 5% of the labels."""
+"""The table gives the percentage of predicted labels that differ between a float32 or int16 solve
+at tol = 1e-5 and a float64 solve at tol = 1e-9, over the pairs of mu and nu in the paper's grid.
+The graph is the default one of `dataset=timit`, with 5% of the labels."""
 
 from collections.abc import Iterator
 from itertools import product
@@ -31,5 +32,7 @@ def measure(bench: Bench) -> Iterator[Row]:
         stopped.append(all(model.converged_ for model in others))
     for dtype, own in zip(("float32", "int16"), np.transpose(differences), strict=True):
         what = f"{dtype} on the {dataset.title}"
-        yield numbers_row(what, ("worst cell, %", "median cell, %"), (own.max(), np.median(own)), 2)
-    yield result_row("cells in which both types converged", f"{sum(stopped)} of {len(stopped)}")
+        yield numbers_row(what, ("worst pair, %", "median pair, %"), (own.max(), np.median(own)), 2)
+    yield result_row(
+        "pairs at which float32 and int16 both converged", f"{sum(stopped)} of {len(stopped)}"
+    )

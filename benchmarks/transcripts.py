@@ -1,12 +1,11 @@
-"""What transcripts do for the rest of a corpus, on librispeech-mini with CMUdict. Its reference
-is a forced alignment from the same dictionary, not human labels, so aligned recordings are not
-scored here. Two minutes are labelled. Every fifth of the other recordings that have a reference
-loses its transcript, and those are scored. For wrong transcripts, every ninth recording gets the
-text of another of about its length, and there are no labels. The long recording is the first hour
-of the corpus joined into one file with one transcript, also without labels. Its figure is the share
-of the frames that agree with the reference, before and after one minute is cut from its text and
-another from its audio. Moving boundaries towards spectral change lowers this figure, although it
-brings them closer to the human labels in `alignment`."""
+"""These tables use librispeech-mini and CMUdict. The reference phones are forced alignments from
+the same dictionary, not human labels. The first table shows how transcripts help to label the
+recordings that have none: two minutes have phone labels, and every fifth of the other recordings
+with a reference loses its transcript and is scored. The other two tables use no phone labels. In
+the second, every ninth recording gets the transcript of another of similar length. The third aligns
+the corpus's first hour as one file. The aligner moves each boundary towards a nearby spectral
+change, which lowers its agreement with this reference, but raises that with the human labels in the
+section `alignment`."""
 
 import tempfile
 from collections.abc import Iterator

@@ -1,8 +1,9 @@
-"""The processor time of the jobs that users wait for, on one thread, with compiled kernels and
-otherwise empty caches. With `--baseline`, each job also runs on that checkout. Speech is Mini
-LibriSpeech. The table holds 200,000 flights from nycflights13, of which 2,000 are labelled by
-their delay. The texts, the graph and the 1,000 classes are generated. Each row ends with the name
-by which `--jobs` selects it."""
+"""Each row gives the processor time of a job that users wait for, and ends with the name by which
+`--jobs` selects it. Jobs run on one thread, with compiled kernels, and with empty caches unless the
+row says otherwise. With `--baseline`, each job also runs on that checkout. Speech is from Mini
+LibriSpeech, of which librispeech-mini is a 72-minute part. The table of flights has 200,000 rows
+from nycflights13, of which 2,000 are labelled by their delay. The texts, the graph and the 1,000
+classes are generated."""
 
 import shutil
 import tempfile
@@ -186,7 +187,7 @@ JOBS: dict[str, tuple[str, Callable[[Checkout, Inputs], float]]] = {
         lambda checkout, inputs: checkout.label_speech(inputs.bench.speech(whole=True)),
     ),
     "disk": (
-        "4 million frames of speech, with `memory_limit=1GB`",
+        "4 million frames (Mini LibriSpeech and perturbed copies), with `memory_limit=1GB`",
         lambda checkout, inputs: checkout.label_speech(inputs.with_copies, *FROM_DISK),
     ),
     "self_trained": (

@@ -253,3 +253,15 @@ def test_a_run_from_disk_agrees_with_one_in_memory(run, tmp_path, dtype, caplog)
     assert small["metrics"]["test_accuracy"] == pytest.approx(
         run(*speech, "features.context=0")[0]["metrics"]["test_accuracy"], abs=0.03
     )
+
+
+def test_a_sweep_does_not_reuse_a_study_trial_with_different_test_rows(run, tmp_path):
+    X, truth = make_moons(60, noise=0.1, random_state=0)
+    table = pd.DataFrame(X, columns=["x", "y"]).assign(kind=pd.Series(truth[:40], dtype="Int64"))
+    table.to_csv(path := tmp_path / "moons.csv", index=False)
+    overrides = "dataset=table", f"dataset.path={path}", "dataset.label_column=kind", "method=mp"
+    parent = run(*overrides)[0]["mlflow"]["run_id"]
+    # `after_fit` makes a study's trial, which has one test set. A job tests all 40 labels in folds.
+    trial, _ = run(*overrides, parent=parent, after_fit=lambda _: None)
+    job, _ = run(*overrides, parent=parent, skip_finished=True)
+    assert job["test_rows"] == 40 > trial["test_rows"]

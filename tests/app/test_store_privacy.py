@@ -89,12 +89,6 @@ def test_a_skipped_job_gets_the_whole_result_from_the_first_folder(run, table):
     assert "skipped" not in run(*table, skip_finished=True)[0]
 
 
-def test_a_job_does_not_reuse_a_studys_trial_which_is_tested_on_other_rows(run, table):
-    trial, _ = run(*table, parent=run(*table)[0]["mlflow"]["run_id"], after_fit=lambda _: None)
-    job, _ = run(*table, parent=trial["mlflow"]["run_id"], skip_finished=True)
-    assert job["test_rows"] == 40 > trial["test_rows"]
-
-
 def test_a_job_without_outputs_is_skipped_even_if_its_folder_is_gone(run, store):
     first, folder = run("dataset=moons", f"results_dir={store}")
     shutil.rmtree(folder)

@@ -129,10 +129,12 @@ def run(
 ) -> Result:
     """Run into the folder `path`, record it in `store`, and return the content of result.json.
 
-    `parent` is the MLflow run of its sweep, and `name` what the sweep varied. With `skip_finished`,
-    an earlier run of the same settings, code and data stands in for it. With `needs_objective`, it
-    reports an accuracy that a search may optimise, even without dev rows. If the store fails once
-    the run has started, the run goes on, and the result gives the cause under "unrecorded".
+    `parent` is the MLflow run of its sweep, and `name` what the sweep varied. A run with a parent
+    scores its method even if transcripts cover the recordings. With `needs_objective`, the run
+    reports an accuracy that a search may optimise, even without dev rows. With `skip_finished`, the
+    result may be that of an earlier run with the same settings, scoring options, code and data.
+    If the store fails once the run has started, the run goes on, and the result gives the cause
+    under "unrecorded".
 
     `with_pictures` is the default of the setting `pictures`.
 
@@ -150,7 +152,7 @@ def run(
         "one_test_set": after_fit is not None,
         "score_method": parent is not None,  # A sweep's table needs the method's accuracy.
     }
-    key = digest(settings.make_key(), scoring)  # A run that was scored otherwise is not reused.
+    key = digest(settings.make_key(), scoring)
     load = cache(lambda: labeller.prepare(settings.source))
     path.mkdir(parents=True, exist_ok=True)
 

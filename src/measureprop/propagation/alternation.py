@@ -158,7 +158,11 @@ class Alternation(Iteration):
         return statistics, met_tol
 
     def _adapt(self, statistics: StepStatistics, squared_step: float, is_correcting: bool) -> None:
-        """Adapt the acceleration to the step's norm or, once that is noise, to the worst rows."""
+        """Tune the acceleration from the step's norm.
+
+        Once that norm is within the noise level, damp any rows that oscillate and, in int16,
+        schedule plain passes.
+        """
         if statistics.squared_step > self.noise_level**2 * statistics.squared_signal:
             self.chebyshev.observe(math.sqrt(max(squared_step, 0.0)), statistics.alignment)
             if not 0 < self.halved_squared_step < 4 * squared_step:
