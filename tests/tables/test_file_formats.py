@@ -7,7 +7,7 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from hypothesis import given, settings
+from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 from measureprop import InputError, Labeller
@@ -76,7 +76,9 @@ def test_properly_quoted_cells_read_back(rows, delimiter, quoting):
     assert [row.cells for row in split_rows(file.getvalue(), delimiter)] == rows
 
 
+@settings(derandomize=True, deadline=None)
 @given(st.text('a ,"\n', max_size=24), st.integers(1, 3))
+@example(text='a,"a""\n"",a"\n', width=2)  # The quoted cell seems to end with its first line.
 def test_rows_that_are_split_in_bulk_have_the_same_cells_as_one_by_one(text, width):
     text = '"a,""",' * (width - 1) + '""\n' + text
     cells, end = split_regular_rows(text, 0, ",", width)

@@ -25,7 +25,7 @@ class Row(NamedTuple):
 @cache
 def _compile_cell(delimiter: str) -> re.Pattern[str]:
     ends = rf"{re.escape(delimiter)}\n"
-    return re.compile(rf'(?: *"((?:[^"]++|"")*+)" *|([^{ends}]*))([{ends}]|\Z)')
+    return re.compile(rf'(?: *"([^"]*+(?:""[^"]*+)*)" *|([^{ends}]*))([{ends}]|\Z)')
 
 
 def split_row(text: str, start: int, delimiter: str) -> Row:
@@ -55,8 +55,9 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 @lru_cache
 def _compile_regular_rows(delimiter: str, width: int) -> re.Pattern[str]:
     mark = re.escape(delimiter)
-    cell = rf'(?:(?:"[^"\n]*+")++|[^{mark}"\n]*+)'
-    return re.compile(rf"(?:(?:{cell}{mark}){{{width - 1}}}{cell}\n)*+")
+    # No group is repeated possessively, as in (...)*+, which Python before 3.11.5 matches wrongly.
+    cell = rf'(?:(?:"[^"\n]*+")+|[^{mark}"\n]*+)'
+    return re.compile(rf"(?>(?:{cell}{mark}){{{width - 1}}}{cell}\n)*")
 
 
 def split_regular_rows(text: str, start: int, delimiter: str, width: int) -> tuple[list[str], int]:
