@@ -304,7 +304,7 @@ class PoissonMBO(PropagationClassifier):
     >>> from sklearn.datasets import load_digits
     >>> X, y = load_digits(return_X_y=True)
     >>> y[10:] = -1  # The first twenty images show 0 to 9 twice.
-    >>> PoissonMBO().fit(X, y).transduction_[10:15]
+    >>> PoissonMBO(random_state=0).fit(X, y).transduction_[10:15]
     array([0, 1, 2, 3, 4])
     """
 
