@@ -46,7 +46,7 @@ def measure_scaling(bench: Bench) -> Iterator[Row]:
         for basis, own in times.items():
             own.append(time_fastest(2, S3PCM(n_controls=100, basis=basis).fit, X, y, graph=graph))
     for basis, own in times.items():
-        what = f"S3PCM on a given graph of two moons, {basis} basis, 100 control points: `fit`"
+        what = f"S3PCM on generated two moons, {basis} basis, 100 control points, given the graph"
         yield times_row(what, (f"{n // 10:,} points", f"{n:,} points"), own)
 
 

@@ -207,7 +207,7 @@ JOBS: dict[str, tuple[str, Callable[[Checkout, Inputs], float]]] = {
     "classes": ("`auto` on a table with 1,000 classes", _label_clusters),
     "sweep": ("a sweep of 30 jobs on digits", lambda checkout, _: checkout.run(*SWEEP.split())),
     "main": (
-        "`method=mp dataset=timit fraction=0.05`, with its features and graph cached",
+        f"`{' '.join(MAIN_JOB)}`, with its features and graph cached",
         lambda checkout, _: checkout.run(*MAIN_JOB, n_turns=N_SHORT_TURNS),
     ),
     "recording": (
