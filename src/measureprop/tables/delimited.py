@@ -55,9 +55,9 @@ def split_rows(text: str, delimiter: str) -> Iterator[Row]:
 @lru_cache
 def _compile_regular_rows(delimiter: str, width: int) -> re.Pattern[str]:
     mark = re.escape(delimiter)
-    # No group is repeated possessively, as in (...)*+, which Python before 3.11.5 matches wrongly.
-    cell = rf'(?:(?:"[^"\n]*+")+|[^{mark}"\n]*+)'
-    return re.compile(rf"(?>(?:{cell}{mark}){{{width - 1}}}{cell}\n)*")
+    # Python before 3.11.5 matches a possessive repeat (...)*+ wrongly unless its group is atomic.
+    cell = rf'(?:(?>"[^"\n]*+")++|[^{mark}"\n]*+)'
+    return re.compile(rf"(?>(?:{cell}{mark}){{{width - 1}}}{cell}\n)*+")
 
 
 def split_regular_rows(text: str, start: int, delimiter: str, width: int) -> tuple[list[str], int]:
